@@ -1,0 +1,346 @@
+//! Choosing the next record, and deciding whether it needs a call at all.
+
+use std::cmp::Reverse;
+
+use super::chains::{LINGER, Ruling};
+use super::lane::{End, Entry, Slot, Step};
+use super::trouble::Trouble;
+use super::{Engine, Ticket, Wake};
+use crate::model::report::{Refusal, Replayed};
+use crate::model::{Class, Code, Fault, KeyHash, Stage, Time};
+use crate::protocol::Delivery;
+use crate::topology::Ordering;
+
+const BATCH_BYTES: usize = 1 << 20;
+/// One call in this many goes to a replay while live records are waiting too.
+const REPLAY_SHARE: u64 = 4;
+/// How far ahead to look for a record to probe with.
+const PROBE_CHOICE: usize = 1024;
+
+/// One call to the handler. Hand it back to [`Engine::answer`].
+#[derive(Debug)]
+pub struct Call {
+    pub(super) number: u64,
+    pub(super) tickets: Vec<Ticket>,
+    /// Nothing else is called until it ends.
+    pub(super) exclusive: bool,
+}
+
+impl Engine {
+    /// Does all that needs no call, and returns the next call that may begin. A gate makes none.
+    pub fn next_call(&mut self, now: Time) -> Option<Call> {
+        while let Some(&Reverse((_, wake))) = self.timers.peek().filter(|Reverse((at, _))| *at <= now) {
+            self.timers.pop();
+            self.wake(wake, now);
+        }
+        // The first commit shows that the partitions are still ours. A gate's work is fenced by its own.
+        let is_confirmed = self.is_gate() || self.committed > 0;
+        if !is_confirmed || self.steering.paused.is_some() || !self.breaker.may_call(now) {
+            self.starved_since = None;
+            return None;
+        }
+        if self.breaker.is_out() {
+            self.choose_probe(now);
+        }
+        let (tickets, exclusive) = self.gather(now);
+        if tickets.is_empty() {
+            self.starved_since = self.starved_since.or(Some(now)).filter(|_| self.is_nearly_full());
+            return None;
+        }
+
+        let has_health_url = self.site.topology.handler().is_some_and(|it| it.health.is_some());
+        for ticket in &tickets {
+            let lane = &mut self.lanes[ticket.lane];
+            if let Slot::Window(number) = ticket.slot {
+                lane.last_called = lane.last_called.max(Some(number));
+            }
+            if let Some(entry) = lane.get_mut(ticket.slot) {
+                (entry.step, entry.calls) = (Step::Calling, entry.calls + 1);
+                entry.trouble.iter_mut().for_each(|trouble| trouble.begin(&self.breaker, has_health_url));
+            }
+        }
+        Some(Call { number: self.breaker.begin(exclusive), tickets, exclusive })
+    }
+
+    pub fn deliveries<'a>(&'a self, call: &'a Call) -> impl Iterator<Item = Delivery<'a>> + Clone {
+        call.tickets.iter().filter_map(|&ticket| {
+            let (partition, entry) = (&self.lanes[ticket.lane].partition, self.entry(ticket)?);
+            Some(Delivery { partition, record: &entry.record, replay: entry.replay.as_deref(), attempt: entry.calls })
+        })
+    }
+
+    /// The number of a health check to make now. Hand it back to [`Engine::health_checked`].
+    pub fn next_health_check(&mut self) -> Option<u64> {
+        self.site.topology.handler()?.health.as_ref()?;
+        self.breaker.begin_health_check()
+    }
+
+    /// The records of one call, and whether it must be the only one.
+    fn gather(&mut self, now: Time) -> (Vec<Ticket>, bool) {
+        let batch_size = self.site.topology.handler().map_or(1, |it| it.batch_size);
+        let mut limit = if self.breaker.is_out() { 1 } else { batch_size };
+        let (mut tickets, mut bytes) = (Vec::new(), 0);
+        while tickets.len() < limit
+            && bytes < BATCH_BYTES
+            && let Some(ticket) = self.next_ticket(now)
+        {
+            let Some(entry) = self.examine(ticket, now) else { continue };
+            let is_suspect = entry.trouble.as_ref().is_some_and(|it| it.suspect);
+            let (own_limit, size) = (usize::from(entry.batch_limit), entry.record.size());
+            if tickets.len() >= own_limit || is_suspect && !(tickets.is_empty() && self.breaker.is_idle()) {
+                self.queue_of(ticket).push_front(ticket);
+                break;
+            }
+            if matches!(ticket.slot, Slot::Window(_)) {
+                self.flood.sent(now);
+            }
+            tickets.push(ticket);
+            if is_suspect {
+                return (tickets, true);
+            }
+            (limit, bytes) = (limit.min(own_limit), bytes + size);
+        }
+        (tickets, false)
+    }
+
+    fn next_ticket(&mut self, now: Time) -> Option<Ticket> {
+        if !self.ready_replays.is_empty() && (self.is_gate() || self.dice.u64(..REPLAY_SHARE) == 0) {
+            return self.ready_replays.pop_front();
+        }
+        let live = self.flood.allows(now).then(|| self.ready.pop_front().or_else(|| self.next_arrival(now)));
+        live.flatten().or_else(|| self.ready_replays.pop_front())
+    }
+
+    /// The next new record whose key is free. The others join their key's line on the way.
+    fn next_arrival(&mut self, now: Time) -> Option<Ticket> {
+        let mut exhausted = 0;
+        while exhausted < self.lanes.len() && !self.winding_down {
+            let lane = self.cursor;
+            let slot = self.lanes[lane].next_unseen();
+            // Calls take the lanes in turn. A gate finishes one first, which is kinder to the cache.
+            if slot.is_none() || !self.is_gate() {
+                self.cursor = (lane + 1) % self.lanes.len();
+            }
+            match slot.map(|slot| Ticket { lane, slot }) {
+                Some(ticket) if self.admit(ticket, now) => return Some(ticket),
+                Some(_) => exhausted = 0,
+                None => exhausted += 1,
+            }
+        }
+        self.ready.pop_front()
+    }
+
+    /// Takes a first look at a record. True if it is ready now, and for the caller to queue.
+    pub(super) fn admit(&mut self, ticket: Ticket, now: Time) -> bool {
+        let is_gate = self.is_gate();
+        let lane = &mut self.lanes[ticket.lane];
+        let Some(entry) = lane.get(ticket.slot) else { return false };
+        let key = entry.record.key.as_deref().filter(|_| lane.tracks_keys).map(|it| self.site.layout.secret.hash(it));
+        let (offset, is_live) = (entry.record.offset, entry.replay.is_none());
+        if let Some(key) = key.filter(|_| is_live) {
+            lane.chains.see(key, now);
+        }
+        // A gate ends each record before it looks at the next, so it needs turns only for keys that wait.
+        let turn = key.filter(|&key| !is_gate || lane.turns.contains(key));
+        let is_free = turn.is_none_or(|key| lane.turns.join(key, ticket.slot));
+        let inherited = match ticket.slot {
+            Slot::Window(number) => {
+                let found = lane.inherited.iter().position(|it| it.offset == offset);
+                lane.troubled.extend(found.map(|_| number));
+                found.map(|index| lane.inherited.remove(index))
+            }
+            Slot::Inbox(_) => None,
+        };
+
+        let Some(entry) = lane.get_mut(ticket.slot) else { return false };
+        (entry.key, entry.has_turn) = (key, turn.is_some() && is_free);
+        if let Some(retry) = inherited {
+            (entry.calls, entry.uncertain) = (retry.calls, retry.uncertain);
+            entry.trouble = Some(Box::new(Trouble::inherit(&retry, &self.breaker, now)));
+        }
+        if is_free {
+            entry.step = Step::Ready;
+        } else if let Some(key) = turn {
+            self.advance(ticket.lane, key, now);
+        }
+        is_free
+    }
+
+    /// Prefers a record that has not failed, and one at random: a run of poison must not pass for an outage.
+    fn choose_probe(&mut self, now: Time) {
+        for _ in 0..PROBE_CHOICE {
+            let Some(ticket) = self.next_arrival(now) else { break };
+            self.ready.push_back(ticket);
+        }
+        let is_fresh = |index: &usize| self.entry(self.ready[*index]).is_some_and(|entry| entry.trouble.is_none());
+        let fresh: Vec<_> = (0..self.ready.len()).filter(is_fresh).collect();
+        if let Some(chosen) = self.dice.choice(fresh).or_else(|| self.dice.choice(0..self.ready.len())) {
+            self.ready.swap(0, chosen);
+        }
+    }
+
+    /// Ends or parks the record where it can. Otherwise returns it, for a call.
+    fn examine(&mut self, ticket: Ticket, now: Time) -> Option<&Entry> {
+        let lane = &self.lanes[ticket.lane];
+        let entry = lane.get(ticket.slot).filter(|entry| entry.step == Step::Ready)?;
+        let is_past_the_last_call = matches!(ticket.slot, Slot::Window(number) if Some(number) > lane.last_called);
+        if self.winding_down && (is_past_the_last_call || entry.trouble.is_some()) {
+            return None;
+        }
+        let key = entry.key;
+        let end = match key {
+            Some(key) if entry.replay.is_some() => self.rule_on_replay(ticket, key, now).map(End::replayed),
+            Some(key) if lane.chains.is_held(key) => {
+                if self.linger(ticket, key, now) {
+                    return None;
+                }
+                Some(End::Held)
+            }
+            _ => None,
+        };
+        if let Some(end) = end {
+            self.finish(ticket, end, now);
+            return None;
+        }
+
+        let fault = self.objection(ticket);
+        if fault.is_some() || self.is_gate() {
+            self.flood.sent(now);
+            self.conclude(ticket, fault, now);
+            return None;
+        }
+        (!self.park(ticket, now)).then(|| self.entry(ticket))?
+    }
+
+    /// Why a replay is not to be delivered now, if it is not.
+    fn rule_on_replay(&mut self, ticket: Ticket, key: KeyHash, now: Time) -> Option<Replayed> {
+        let lane = &mut self.lanes[ticket.lane];
+        let replay = lane.get(ticket.slot)?.replay.as_deref()?;
+        // One that came through the source was checked by the worker, and has its place in the log.
+        let needs_no_check = replay.even_if_stale
+            || matches!(ticket.slot, Slot::Window(_))
+            || self.site.topology.ordering == Ordering::None;
+        let ruling = match (lane.chains.rule(key, replay), replay.clear_below) {
+            (Ruling::Unknown, _) if needs_no_check => Ruling::Go,
+            (Ruling::Unknown, Some(clear_below)) => {
+                lane.chains.rule_by_watch(key, clear_below, lane.unseen_offset(), now)
+            }
+            (ruling, _) => ruling,
+        };
+        match ruling {
+            Ruling::Go => None,
+            Ruling::Stale => Some(Replayed::Refused(Refusal::Stale)),
+            Ruling::OutOfTurn => Some(Replayed::Deferred),
+            Ruling::Unknown => Some(Replayed::Unchecked),
+        }
+    }
+
+    /// Keeps a held key's new record in memory if its chain is about to end. Holding every arrival
+    /// would keep a busy key from ever catching up.
+    fn linger(&mut self, ticket: Ticket, key: KeyHash, now: Time) -> bool {
+        let lane = &mut self.lanes[ticket.lane];
+        if !(lane.chains.is_nearly_drained(key, now) && lane.turns.linger(key, ticket.slot, now + LINGER)) {
+            return false;
+        }
+        if let Some(entry) = lane.get_mut(ticket.slot) {
+            (entry.step, entry.has_turn) = (Step::Queued, false);
+        }
+        self.timers.push(Reverse((now + LINGER, Wake::Key(ticket.lane, key))));
+        self.advance(ticket.lane, key, now);
+        true
+    }
+
+    /// What makes the record a dead letter without any call.
+    pub(super) fn objection(&self, ticket: Ticket) -> Option<Box<Fault>> {
+        let entry = self.entry(ticket)?;
+        let own =
+            |stage, (code, why)| Box::new(Fault::new(stage, Class::UnhandledProcessingError, Code::own(code), why));
+        if let Some(why) = self.quarantine_reason(ticket.lane, entry) {
+            return Some(own(Stage::Operator, ("QUARANTINED", why)));
+        }
+        if entry.calls > 0 {
+            return None;
+        }
+        if entry.record.headers.is_unreadable() {
+            return Some(own(Stage::Validation, ("UNREADABLE_HEADERS", "the Kafka client cannot parse them".into())));
+        }
+        (self.site.topology.payload.check(entry.record.value.as_deref()).err())
+            .or_else(|| Some(own(Stage::Output, self.output?.objection(&entry.record)?)))
+    }
+
+    /// Makes a record wait for the backoff that it inherited, or for its doubt to be committed.
+    fn park(&mut self, ticket: Ticket, now: Time) -> bool {
+        let lane = &mut self.lanes[ticket.lane];
+        let Some(entry) = lane.get(ticket.slot) else { return true };
+        let due = entry.trouble.as_ref().map(|it| it.due).filter(|&due| due > now);
+        let overtakes =
+            entry.key.and_then(|key| Some((key, lane.chains.would_overtake(key, entry.replay.as_deref())?)));
+        match (due, overtakes) {
+            (Some(due), _) => {
+                let longest = now + self.site.topology.retry.max_backoff.0;
+                lane.get_mut(ticket.slot)
+                    .into_iter()
+                    .flat_map(|it| &mut it.trouble)
+                    .for_each(|it| it.due = due.min(longest));
+                self.timers.push(Reverse((due.min(longest), Wake::Record(ticket))));
+            }
+            (None, Some((key, before))) if lane.chains.doubt(key, before) => self.wait_for_commit(Wake::Record(ticket)),
+            (None, _) => return false,
+        }
+        self.set_step(ticket, Step::Parked);
+        true
+    }
+
+    pub(super) fn wake(&mut self, wake: Wake, now: Time) {
+        match wake {
+            Wake::Record(ticket) if self.entry(ticket).is_some_and(|it| it.step == Step::Parked) => {
+                self.make_ready(ticket)
+            }
+            Wake::Record(_) => {}
+            Wake::Release(lane, key) => {
+                self.lanes[lane].turns.release(key);
+                self.advance(lane, key, now);
+            }
+            Wake::Key(lane, key) => self.advance(lane, key, now),
+        }
+    }
+
+    pub(super) fn advance(&mut self, index: usize, key: KeyHash, now: Time) {
+        let lane = &mut self.lanes[index];
+        let Some(slot) = lane.turns.advance(key, self.committed, || lane.chains.is_held(key), now) else { return };
+        if let Some(entry) = lane.get_mut(slot) {
+            entry.has_turn = true;
+        }
+        self.make_ready(Ticket { lane: index, slot });
+    }
+
+    /// Live records go to the front: the longer one has waited, the likelier the commit waits for it.
+    pub(super) fn make_ready(&mut self, ticket: Ticket) {
+        self.set_step(ticket, Step::Ready);
+        match ticket.slot {
+            Slot::Window(_) => self.ready.push_front(ticket),
+            Slot::Inbox(_) => self.ready_replays.push_back(ticket),
+        }
+    }
+
+    pub(super) fn queue_of(&mut self, ticket: Ticket) -> &mut std::collections::VecDeque<Ticket> {
+        match ticket.slot {
+            Slot::Window(_) => &mut self.ready,
+            Slot::Inbox(_) => &mut self.ready_replays,
+        }
+    }
+
+    pub(super) fn entry(&self, ticket: Ticket) -> Option<&Entry> {
+        self.lanes[ticket.lane].get(ticket.slot)
+    }
+
+    pub(super) fn set_step(&mut self, ticket: Ticket, step: Step) {
+        if let Some(entry) = self.lanes[ticket.lane].get_mut(ticket.slot) {
+            entry.step = step;
+        }
+    }
+
+    fn is_nearly_full(&self) -> bool {
+        self.lanes.iter().map(|lane| lane.bytes).sum::<usize>() > super::WINDOW_BYTES / 4 * 3
+    }
+}

@@ -1,0 +1,216 @@
+//! One owned partition: its window of records, in offset order, and its replays.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use super::chains::Chains;
+use super::trouble::Trouble;
+use super::turns::Turns;
+use crate::model::directive::Replay;
+use crate::model::report::Replayed;
+use crate::model::status::{Retry, Status};
+use crate::model::steering::Gap;
+use crate::model::{Failure, KeyHash, Name, Partition, Record};
+use crate::topology::Ordering;
+
+/// A partition, and what its last owner committed.
+#[derive(Debug)]
+pub struct Assigned {
+    pub partition: Partition,
+    pub topic_id: Name,
+    /// How many partitions its topic has.
+    pub partitions: i32,
+    pub offset: i64,
+    pub retries: Vec<Retry>,
+    pub chains: Chains,
+}
+
+#[derive(Debug)]
+pub(super) struct Lane {
+    pub partition: Partition,
+    pub topic_id: Name,
+    pub partitions: i32,
+    pub chains: Chains,
+    pub turns: Turns,
+    pub tracks_keys: bool,
+    /// From the first unfinished record on. Offsets have gaps, so entries are numbered instead.
+    window: VecDeque<Entry>,
+    first: u64,
+    /// The first entry that has not been looked at.
+    unseen: u64,
+    pub last_called: Option<u64>,
+    pub troubled: BTreeSet<u64>,
+    /// From the inbox, by send number.
+    pub replays: BTreeMap<u64, Entry>,
+    pub inherited: Vec<Retry>,
+    pub next_offset: i64,
+    pub bytes: usize,
+    pub throttled: bool,
+    pub gap: Option<Gap>,
+    /// The open transaction has something of this lane's.
+    pub touched: bool,
+    pub sealed: Option<(i64, Status)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Slot {
+    Window(u64),
+    Inbox(u64),
+}
+
+#[derive(Debug)]
+pub(super) struct Entry {
+    pub record: Record,
+    pub replay: Option<Box<Replay>>,
+    /// `None` for a null key, and where order does not matter.
+    pub key: Option<KeyHash>,
+    pub has_turn: bool,
+    pub step: Step,
+    pub calls: u32,
+    /// The largest call that it may be part of. Halved each time one fails whole.
+    pub batch_limit: u16,
+    pub uncertain: bool,
+    /// The worker wants it back, unless the call that it is in ends it.
+    pub recalled: bool,
+    pub trouble: Option<Box<Trouble>>,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Step {
+    /// Not looked at yet, or behind another record of its key.
+    Queued,
+    Ready,
+    /// Waiting for its backoff or for a commit.
+    Parked,
+    Calling,
+    Done(End),
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum End {
+    Delivered,
+    /// With the handler version that it failed on.
+    Failed(Box<(Failure, Option<Name>)>),
+    Held,
+    /// A replay's end, as it will be reported.
+    Replayed(Box<Replayed>),
+}
+
+impl End {
+    pub fn replayed(result: Replayed) -> Self {
+        Self::Replayed(Box::new(result))
+    }
+}
+
+impl Entry {
+    pub fn new(record: Record, replay: Option<Replay>) -> Self {
+        Self {
+            record,
+            replay: replay.map(Box::new),
+            key: None,
+            has_turn: false,
+            step: Step::Queued,
+            calls: 0,
+            batch_limit: u16::MAX,
+            uncertain: false,
+            recalled: false,
+            trouble: None,
+        }
+    }
+
+    fn bytes(&self) -> usize {
+        size_of::<Self>() + self.record.size()
+    }
+}
+
+impl Lane {
+    pub fn new(assigned: Assigned, ordering: Ordering) -> Self {
+        Self {
+            partition: assigned.partition,
+            topic_id: assigned.topic_id,
+            partitions: assigned.partitions,
+            // A chain keeps the rules that it began under, whatever the topology says now.
+            tracks_keys: ordering != Ordering::None || !assigned.chains.is_empty(),
+            chains: assigned.chains,
+            turns: Turns::default(),
+            window: VecDeque::new(),
+            first: 0,
+            unseen: 0,
+            last_called: None,
+            troubled: BTreeSet::new(),
+            replays: BTreeMap::new(),
+            inherited: assigned.retries,
+            next_offset: assigned.offset,
+            bytes: 0,
+            throttled: false,
+            gap: None,
+            touched: false,
+            sealed: None,
+        }
+    }
+
+    pub fn receive(&mut self, entry: Entry) {
+        // A fetcher that is stopped and started again can repeat a record.
+        if entry.record.offset >= self.next_offset && self.gap.is_none() {
+            self.next_offset = entry.record.offset + 1;
+            self.bytes += entry.bytes();
+            self.window.push_back(entry);
+        }
+    }
+
+    pub fn reach(&mut self, offset: i64) {
+        if self.gap.is_none() {
+            self.next_offset = self.next_offset.max(offset);
+        }
+    }
+
+    /// The offset to commit: that of the first unfinished record.
+    pub fn position(&self) -> i64 {
+        self.window.front().map_or(self.next_offset, |entry| entry.record.offset)
+    }
+
+    /// The offset of the first record that has not been looked at.
+    pub fn unseen_offset(&self) -> i64 {
+        self.get(Slot::Window(self.unseen)).map_or(self.next_offset, |entry| entry.record.offset)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.window.is_empty()
+    }
+
+    pub fn next_unseen(&mut self) -> Option<Slot> {
+        (self.unseen < self.first + self.window.len() as u64).then(|| {
+            self.unseen += 1;
+            Slot::Window(self.unseen - 1)
+        })
+    }
+
+    pub fn find(&self, offset: i64) -> Option<Slot> {
+        let index = self.window.binary_search_by_key(&offset, |entry| entry.record.offset).ok()?;
+        Some(Slot::Window(self.first + index as u64))
+    }
+
+    pub fn get(&self, slot: Slot) -> Option<&Entry> {
+        match slot {
+            Slot::Window(number) => self.window.get(number.checked_sub(self.first)? as usize),
+            Slot::Inbox(send) => self.replays.get(&send),
+        }
+    }
+
+    pub fn get_mut(&mut self, slot: Slot) -> Option<&mut Entry> {
+        match slot {
+            Slot::Window(number) => self.window.get_mut(number.checked_sub(self.first)? as usize),
+            Slot::Inbox(send) => self.replays.get_mut(&send),
+        }
+    }
+
+    /// The first record of the window, if it is finished.
+    pub fn pop_finished(&mut self) -> Option<Entry> {
+        if !matches!(self.window.front()?.step, Step::Done(_)) {
+            return None;
+        }
+        let entry = self.window.pop_front()?;
+        self.first += 1;
+        self.bytes -= entry.bytes();
+        Some(entry)
+    }
+}

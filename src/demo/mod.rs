@@ -1,0 +1,3 @@
+pub fn play(_: Option<String>) -> anyhow::Result<()> {
+    Ok(())
+}

@@ -1,0 +1,101 @@
+//! Calls to the application. No redirect is followed, and no proxy setting is read.
+
+mod pool;
+
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use http::{Method, Request, StatusCode};
+
+use self::pool::{Limits, Pool};
+use crate::model::failure::Sign;
+use crate::model::{CaseId, Time};
+use crate::protocol::answer::{self, Outcome};
+use crate::protocol::{Delivery, Endpoint, batch, record};
+use crate::topology::{Handler, HandlerFormat};
+
+pub struct Caller<'a> {
+    handler: &'a Handler,
+    is_json: bool,
+    calls: (Endpoint, Pool),
+    health: Option<(Endpoint, Pool)>,
+}
+
+/// A request that no longer borrows its records.
+#[derive(Debug)]
+pub enum Prepared {
+    Record(record::Call),
+    Batch(Request<Bytes>, Vec<CaseId>),
+}
+
+#[derive(Debug)]
+pub struct Answered {
+    pub outcome: Outcome,
+    pub handler_version: Option<String>,
+    pub took: Duration,
+}
+
+impl<'a> Caller<'a> {
+    pub fn new(handler: &'a Handler, is_json: bool) -> Result<Self, native_tls::Error> {
+        let (body_wait, body_bytes) = match handler.format {
+            // The status is the verdict, so the body is not worth much waiting.
+            HandlerFormat::Record => (Duration::from_secs(1), 128 << 10),
+            HandlerFormat::Batch => (handler.timeout, 1 << 20),
+        };
+        let limits = Limits { call: handler.timeout, body_wait, body_bytes };
+        let reach =
+            |url| Pool::new(url, handler.authorities.as_deref(), limits).map(|it| (Endpoint::new(url, handler), it));
+        Ok(Self {
+            handler,
+            is_json,
+            calls: reach(&handler.url)?,
+            health: handler.health.as_ref().map(reach).transpose()?,
+        })
+    }
+
+    pub fn prepare<'d>(&self, deliveries: impl Iterator<Item = Delivery<'d>> + Clone) -> Prepared {
+        let endpoint = &self.calls.0;
+        match (self.handler.format, deliveries.clone().next()) {
+            (HandlerFormat::Record, Some(delivery)) => Prepared::Record(record::call(endpoint, delivery, self.is_json)),
+            _ => {
+                let ids = deliveries.clone().map(|delivery| delivery.id()).collect();
+                Prepared::Batch(batch::request(endpoint, deliveries, self.is_json), ids)
+            }
+        }
+    }
+
+    pub async fn call(&self, prepared: Prepared, now: Time) -> Answered {
+        let began = Instant::now();
+        let (mut request, mut lean, ids) = match prepared {
+            Prepared::Record(call) => (call.request, call.lean, None),
+            Prepared::Batch(request, ids) => (request, None, Some(ids)),
+        };
+        let reply = loop {
+            let reply = self.calls.1.exchange(request, began, now).await;
+            // These are how servers turn away a head that is too large.
+            let may_be_the_headers = match &reply {
+                Ok(reply) => {
+                    matches!(reply.status, StatusCode::BAD_REQUEST | StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE)
+                }
+                Err((sign, _)) => *sign == Sign::Lost,
+            };
+            match lean.take().filter(|_| may_be_the_headers) {
+                Some(smaller) => request = *smaller,
+                None => break reply,
+            }
+        };
+        let handler_version = reply.as_ref().ok().and_then(|it| it.handler_version()).map(str::to_owned);
+        let outcome = match (reply, ids) {
+            (Ok(reply), None) => Outcome::Whole(answer::verdict(self.handler, &reply)),
+            (Ok(reply), Some(ids)) => batch::outcome(self.handler, &reply, ids.into_iter()),
+            (Err((sign, why)), _) => Outcome::Whole(answer::unanswered(sign, why)),
+        };
+        Answered { outcome, handler_version, took: began.elapsed() }
+    }
+
+    pub async fn is_healthy(&self, now: Time) -> bool {
+        let Some((endpoint, pool)) = &self.health else { return false };
+        let reply = pool.exchange(endpoint.request(Method::GET, Bytes::new(), 0), Instant::now(), now).await;
+        reply.is_ok_and(|reply| reply.status.is_success())
+    }
+}

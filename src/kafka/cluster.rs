@@ -1,0 +1,230 @@
+//! Questions about topics, offsets and groups, and the making of topics.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures_executor::block_on;
+use rdkafka::admin::{self, AdminClient, AdminOptions, ResourceSpecifier, TopicReplication};
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::{KafkaResult, RDKafkaErrorCode};
+use rdkafka::{Offset, TopicPartitionList, bindings as rd};
+
+use super::native::{self, Code, Logged, NO_ERROR, Owned};
+use super::{Config, Doing, Error, Result, message};
+use crate::model::{Name, Partition};
+
+const PATIENCE: Duration = Duration::from_secs(5);
+
+pub struct Cluster {
+    pub config: Config,
+    /// Reads uncommitted, so that an end is the high watermark and not the last stable offset.
+    probe: BaseConsumer<Logged>,
+    /// Reads committed, so that a group's offsets are given only once no transaction has them pending.
+    offsets: BaseConsumer<Logged>,
+    /// `None` on the embedded broker, which has no topic settings.
+    admin: Option<AdminClient<Logged>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TopicInfo {
+    /// Changes when the topic is deleted and made again.
+    pub id: Name,
+    pub partitions: i32,
+}
+
+#[derive(Debug)]
+pub struct NewTopic {
+    pub name: Name,
+    pub partitions: i32,
+    pub settings: Vec<(&'static str, String)>,
+}
+
+#[derive(Debug)]
+pub struct Committed {
+    pub offset: i64,
+    pub note: Vec<u8>,
+}
+
+impl Cluster {
+    pub fn connect(config: Config, group: &str) -> Result<Self> {
+        // Nothing polls this client, so its log would pile up.
+        let admin =
+            config.client(&[], &[]).set_log_level(RDKafkaLogLevel::Emerg).create_with_context(Logged::default());
+        Ok(Self { admin: Some(admin.doing("make a Kafka client")?), ..Self::without_admin(config, group)? })
+    }
+
+    pub fn without_admin(config: Config, group: &str) -> Result<Self> {
+        let client =
+            |fixed| config.client(&[], fixed).create_with_context(Logged::default()).doing("make a Kafka client");
+        let (probe, offsets) = (client(&[("isolation.level", "read_uncommitted")])?, client(&[("group.id", group)])?);
+        Ok(Self { config, probe, offsets, admin: None })
+    }
+
+    pub fn brokers(&self, topic: &str) -> Result<usize> {
+        Ok(self.explain("reach Kafka", self.probe.fetch_metadata(Some(topic), PATIENCE))?.brokers().len())
+    }
+
+    /// `None` for a topic that does not exist.
+    pub fn topics(&self, names: &[Name]) -> Result<Vec<Option<TopicInfo>>> {
+        let c_names = names.iter().map(|name| native::c_string(name)).collect::<Result<Vec<_>>>()?;
+        let mut pointers: Vec<_> = c_names.iter().map(|name| name.as_ptr()).collect();
+        let client = self.probe.client().native_ptr();
+        let failed = |why: String| Error::new("look up topics", self.last_error().unwrap_or(why));
+        let no_answer = || failed("the broker did not answer".into());
+        // SAFETY: each object is freed before the client, and all that is read belongs to the event.
+        unsafe {
+            let queue = Owned::new(rd::rd_kafka_queue_new(client), rd::rd_kafka_queue_destroy).ok_or_else(no_answer)?;
+            let wanted = rd::rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len());
+            let wanted = Owned::new(wanted, rd::rd_kafka_TopicCollection_destroy).ok_or_else(no_answer)?;
+            rd::rd_kafka_DescribeTopics(client, wanted.get(), std::ptr::null(), queue.get());
+            let event = rd::rd_kafka_queue_poll(queue.get(), native::millis(PATIENCE));
+            let event = Owned::new(event, rd::rd_kafka_event_destroy).ok_or_else(no_answer)?;
+            if rd::rd_kafka_event_error(event.get()) != NO_ERROR {
+                return Err(failed(native::text(rd::rd_kafka_event_error_string(event.get()))));
+            }
+            let mut count = 0;
+            let topics = rd::rd_kafka_DescribeTopics_result_topics(
+                rd::rd_kafka_event_DescribeTopics_result(event.get()),
+                &mut count,
+            );
+            let mut found = BTreeMap::new();
+            for topic in (0..count).map(|index| *topics.add(index)) {
+                let name = native::text(rd::rd_kafka_TopicDescription_name(topic));
+                match rd::rd_kafka_error_code(rd::rd_kafka_TopicDescription_error(topic)) {
+                    NO_ERROR => {}
+                    Code::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART => continue,
+                    code => return Err(Error::new(format!("look up {name}"), native::describe(code))),
+                }
+                let mut partitions = 0;
+                rd::rd_kafka_TopicDescription_partitions(topic, &mut partitions);
+                let id = native::text(rd::rd_kafka_Uuid_base64str(rd::rd_kafka_TopicDescription_topic_id(topic)));
+                found.insert(name, TopicInfo { id: id.into(), partitions: partitions as i32 });
+            }
+            self.last_error();
+            Ok(names.iter().map(|name| found.get(&**name).cloned()).collect())
+        }
+    }
+
+    /// Like [`Self::topics`], where a missing one is an error.
+    pub fn existing(&self, names: &[Name]) -> Result<Vec<TopicInfo>> {
+        let missing = |name| Error::new(format!("use topic {name}"), "it does not exist");
+        self.topics(names)?.into_iter().zip(names).map(|(found, name)| found.ok_or_else(|| missing(name))).collect()
+    }
+
+    /// Each topic's settings, or `None` on the embedded broker.
+    pub fn settings(&self, names: &[Name]) -> Result<Option<Vec<BTreeMap<String, String>>>> {
+        let Some(admin) = &self.admin else { return Ok(None) };
+        let wanted: Vec<_> = names.iter().map(|name| ResourceSpecifier::Topic(name)).collect();
+        let answers = self.explain("read topic settings", block_on(admin.describe_configs(&wanted, &options())))?;
+        let settings = |(answer, name): (admin::ConfigResourceResult, &Name)| {
+            // The wrapper turns a denied or missing topic into one with no settings.
+            let entries = answer.ok().map(|it| it.entries).filter(|it| !it.is_empty());
+            let why = "it is missing, or this principal lacks DescribeConfigs on it";
+            let entries = entries.ok_or_else(|| Error::new(format!("read the settings of {name}"), why))?;
+            Ok(entries.into_iter().filter_map(|it| Some((it.name, it.value?))).collect())
+        };
+        answers.into_iter().zip(names).map(settings).collect::<Result<_>>().map(Some)
+    }
+
+    /// A topic that another process has just made counts as made.
+    pub fn create(&self, topics: &[NewTopic], replicas: i32) -> Result<()> {
+        let admin = self.admin.as_ref().ok_or_else(|| Error::new("create topics", "this broker cannot"))?;
+        let specified = topics.iter().map(|NewTopic { name, partitions, settings }| {
+            let new = admin::NewTopic::new(name, *partitions, TopicReplication::Fixed(replicas));
+            settings.iter().fold(new, |new, (name, value)| new.set(name, value))
+        });
+        let wanted: Vec<_> = specified.collect();
+        for answer in self.explain("create topics", block_on(admin.create_topics(&wanted, &options())))? {
+            match answer {
+                Ok(_) | Err((_, RDKafkaErrorCode::TopicAlreadyExists)) => {}
+                Err((name, code)) => return Err(Error::new(format!("create {name}"), code)),
+            }
+        }
+        Ok(())
+    }
+
+    /// High watermarks: above every record written so far, committed or not.
+    pub fn ends(&self, partitions: &[Partition]) -> Result<Vec<i64>> {
+        self.list_offsets(partitions, Offset::End)
+    }
+
+    pub fn starts(&self, partitions: &[Partition]) -> Result<Vec<i64>> {
+        self.list_offsets(partitions, Offset::Beginning)
+    }
+
+    fn list_offsets(&self, partitions: &[Partition], which: Offset) -> Result<Vec<i64>> {
+        if partitions.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut list = list(partitions);
+        list.set_all_offsets(which).doing("look up offsets")?;
+        let list = self.explain("look up offsets", self.probe.offsets_for_times(list, PATIENCE))?;
+        let offset = |partition: &Partition| {
+            let found = list.find_partition(&partition.topic, partition.number).map(|it| (it.error(), it.offset()));
+            match found {
+                Some((Ok(()), Offset::Offset(offset))) => Ok(offset),
+                Some((Err(error), _)) => Err(Error::new(format!("look up the offsets of {partition}"), error)),
+                _ => Err(Error::new(format!("look up the offsets of {partition}"), "its leader gave none")),
+            }
+        };
+        partitions.iter().map(offset).collect()
+    }
+
+    /// The group's offsets. While a transaction has any of them pending, this waits, and then fails.
+    pub fn committed(&self, partitions: &[Partition], wait: Duration) -> Result<Vec<Option<Committed>>> {
+        let answer = self.offsets.committed_offsets(list(partitions), wait);
+        while self.offsets.poll(Duration::ZERO).is_some() {}
+        let list = self.explain("read the group's offsets, which an open transaction may be holding", answer)?;
+        let committed = |partition: &Partition| {
+            let topic = native::c_string(&partition.topic)?;
+            // SAFETY: the entry and its metadata belong to the list. The wrapper panics on metadata that is not UTF-8.
+            unsafe {
+                match rd::rd_kafka_topic_partition_list_find(list.ptr(), topic.as_ptr(), partition.number).as_ref() {
+                    Some(entry) if entry.err == NO_ERROR => Ok((entry.offset >= 0).then(|| Committed {
+                        offset: entry.offset,
+                        note: message::field(entry.metadata, entry.metadata_size).unwrap_or_default().to_vec(),
+                    })),
+                    entry => {
+                        let why = entry.map_or("no answer".into(), |it| native::describe(it.err));
+                        Err(Error::new(format!("read the offset of {partition}"), why))
+                    }
+                }
+            }
+        };
+        partitions.iter().map(committed).collect()
+    }
+
+    /// Each live member's host, by its id.
+    pub fn members(&self, group: &str) -> Result<BTreeMap<String, String>> {
+        let groups = self.explain("list the group's members", self.probe.fetch_group_list(Some(group), PATIENCE))?;
+        let members = groups.groups().iter().flat_map(|group| group.members());
+        Ok(members.map(|it| (it.id().to_owned(), it.client_host().trim_start_matches('/').to_owned())).collect())
+    }
+
+    fn explain<T>(&self, action: &str, result: KafkaResult<T>) -> Result<T> {
+        match (result, self.last_error()) {
+            (Err(_), Some(cause)) => Err(Error::new(action, cause)),
+            (result, _) => result.doing(action),
+        }
+    }
+
+    /// Why a connection failed since we last asked. That says more than the timeout that followed.
+    fn last_error(&self) -> Option<String> {
+        // Each poll serves one event, and tells us nothing of whether more are queued.
+        (0..16).for_each(|_| drop(self.probe.poll(Duration::ZERO)));
+        self.probe.context().take_error()
+    }
+}
+
+fn options() -> AdminOptions {
+    AdminOptions::new().request_timeout(Some(PATIENCE * 3)).operation_timeout(Some(PATIENCE * 2))
+}
+
+fn list(partitions: &[Partition]) -> TopicPartitionList {
+    let mut list = TopicPartitionList::with_capacity(partitions.len());
+    for partition in partitions {
+        list.add_partition(&partition.topic, partition.number);
+    }
+    list
+}

@@ -1,0 +1,131 @@
+//! The `record` format: one POST for one record, as a CloudEvent in binary mode.
+
+use std::io::Write;
+use std::ops::Range;
+
+use bytes::Bytes;
+use http::header::{CONTENT_TYPE, HeaderName, HeaderValue};
+use http::{Method, Request};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+
+use super::{Delivery, Endpoint, ascii};
+use crate::model::Time;
+use crate::model::letter::traceparent;
+
+const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+const OMITTED: HeaderName = HeaderName::from_static("inquest-omitted");
+
+/// Past these, common servers refuse a request for its headers alone.
+const ROOMY_BYTES: usize = 4096;
+const ROOMY_COUNT: usize = 64;
+
+#[derive(Debug)]
+pub struct Call {
+    pub request: Request<Bytes>,
+    /// For a record with so many header bytes that the server may refuse it unseen: the same call without them.
+    pub lean: Option<Box<Request<Bytes>>>,
+}
+
+pub fn call(endpoint: &Endpoint, delivery: Delivery<'_>, is_json: bool) -> Call {
+    let mut request = core(endpoint, delivery, is_json);
+    let record = delivery.record;
+    let key = record.key.as_deref().map(encoded);
+    let key_bytes = key.as_ref().map_or(0, HeaderValue::len);
+    let (mut bytes, mut count) = (key_bytes, 0);
+    for (name, value) in record.headers.iter() {
+        bytes += 20 + 2 * encoded_length(name) + value.map_or(0, encoded_length);
+        count += 1;
+    }
+
+    let mut lean = (bytes > ROOMY_BYTES || count > ROOMY_COUNT).then(|| request.clone());
+    if let Some(lean) = &mut lean {
+        let key = key.clone().filter(|_| key_bytes <= ROOMY_BYTES);
+        let omitted = if key_bytes <= ROOMY_BYTES { "headers" } else { "key, headers" };
+        lean.headers_mut().extend(key.map(|key| (HeaderName::from_static("inquest-key"), key)));
+        lean.headers_mut().insert(OMITTED, HeaderValue::from_static(omitted));
+    }
+    if let Some(key) = key {
+        request.headers_mut().insert(const { HeaderName::from_static("inquest-key") }, key);
+    }
+    match (carry_headers(&mut request, delivery), lean) {
+        (None, Some(lean)) => Call { request: lean, lean: None },
+        (_, lean) => Call { request, lean: lean.map(Box::new) },
+    }
+}
+
+/// All but the key and the record's own headers. The values share one allocation.
+fn core(endpoint: &Endpoint, delivery: Delivery<'_>, is_json: bool) -> Request<Bytes> {
+    let mut text = Vec::with_capacity(delivery.partition.topic.len() + 96);
+    let mut piece = |write: &dyn Fn(&mut Vec<u8>)| -> Range<usize> {
+        let start = text.len();
+        write(&mut text);
+        start..text.len()
+    };
+    let identity = piece(&|out| delivery.write_idempotency_key(out));
+    let id = piece(&|out| _ = write!(out, "{}", delivery.id()));
+    let attempt = piece(&|out| out.extend_from_slice(itoa::Buffer::new().format(delivery.attempt).as_bytes()));
+    let time = (delivery.timestamp() >= 0).then(|| piece(&|out| _ = write!(out, "{}", Time(delivery.timestamp()))));
+    let text = Bytes::from(text);
+    let (identity, topic) = (ascii(text.slice(identity)), ascii(text.slice(..delivery.partition.topic.len())));
+
+    let record = delivery.record;
+    let mut request = endpoint.request(Method::POST, record.value.clone().unwrap_or_default(), 12);
+    let headers = request.headers_mut();
+    macro_rules! set {
+        ($name:literal, $value:expr) => {
+            headers.insert(const { HeaderName::from_static($name) }, $value)
+        };
+    }
+    let content_type = if is_json { "application/json" } else { "application/octet-stream" };
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    set!("ce-specversion", const { HeaderValue::from_static("1.0") });
+    set!("ce-type", const { HeaderValue::from_static("inquest.record") });
+    set!("ce-source", topic);
+    set!("ce-id", identity.clone());
+    set!("idempotency-key", identity);
+    set!("inquest-id", ascii(text.slice(id)));
+    set!("inquest-attempt", ascii(text.slice(attempt)));
+    if let Some(time) = time {
+        set!("ce-time", ascii(text.slice(time)));
+    }
+    if let Some(plan) = delivery.plan() {
+        set!("inquest-replay", encoded(plan.as_bytes()));
+    }
+    if record.value.is_none() {
+        set!("inquest-value-null", HeaderValue::from_static("true"));
+    }
+    if let Some(context) = traceparent(&record.headers) {
+        set!("traceparent", ascii(Bytes::copy_from_slice(context.as_bytes())));
+    }
+    // hyper sends no length for an empty body, and some servers insist on one for a POST.
+    if record.value.as_ref().is_none_or(Bytes::is_empty) {
+        set!("content-length", HeaderValue::from_static("0"));
+    }
+    request
+}
+
+/// Each value goes under its own name. HTTP loses letter case, order between names and null, so
+/// `Inquest-Headers` lists those. `None` if HTTP cannot carry them at all.
+fn carry_headers(request: &mut Request<Bytes>, delivery: Delivery<'_>) -> Option<()> {
+    let mut listed = Vec::new();
+    for (name, value) in delivery.record.headers.iter() {
+        let name = percent_encode(name, ENCODED).to_string();
+        if let Some(value) = value {
+            let prefixed = HeaderName::try_from(format!("inquest-header-{name}")).ok()?;
+            request.headers_mut().try_append(prefixed, encoded(value)).ok()?;
+        }
+        listed.push(if value.is_some() { name } else { name + ";null" });
+    }
+    if !listed.is_empty() {
+        request.headers_mut().try_insert("inquest-headers", ascii(listed.join(",").into())).ok()?;
+    }
+    Some(())
+}
+
+fn encoded(bytes: &[u8]) -> HeaderValue {
+    ascii(percent_encode(bytes, ENCODED).collect::<String>().into())
+}
+
+fn encoded_length(bytes: &[u8]) -> usize {
+    percent_encode(bytes, ENCODED).map(str::len).sum()
+}

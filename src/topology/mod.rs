@@ -1,0 +1,197 @@
+//! The topology file: text in, a valid [`Topology`] or every fault out.
+//!
+//! [`yaml`] reads the text into a tree, [`conform`] holds the tree against the schema of the
+//! [`settings`] types, and [`compile`] checks what no schema can say.
+
+mod compile;
+mod conform;
+mod faults;
+mod kafka;
+pub mod settings;
+mod yaml;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+pub use faults::{Fault, Faults};
+pub use settings::{Flood, HandlerFormat, Ordering, Redrive, Retry, Start, Verify};
+
+use crate::model::failure::VerdictKind;
+use crate::model::{Layout, Name, Side, Topic};
+use crate::payload::Payload;
+
+/// What a topology may refer to outside its own text.
+pub trait Surroundings {
+    fn variable(&self, name: &str) -> Option<String>;
+    /// `path` is relative to the topology file.
+    fn read(&self, path: &str) -> Result<String, String>;
+    fn check_kafka_property(&self, name: &str, value: &str) -> Result<(), PropertyFault>;
+}
+
+#[derive(Debug)]
+pub enum PropertyFault {
+    UnknownName,
+    BadValue,
+}
+
+#[derive(Debug)]
+pub struct Topology {
+    pub name: Name,
+    pub kafka: KafkaProperties,
+    pub source: Source,
+    pub ordering: Ordering,
+    pub payload: Payload,
+    pub destination: Destination,
+    pub retry: Retry,
+    pub flood: Option<Flood>,
+    pub verify: Verify,
+    pub redrive: Redrive,
+    /// In lower case.
+    pub redact_headers: Vec<Name>,
+    pub create_topics: bool,
+    pub metrics: SocketAddr,
+}
+
+impl Topology {
+    pub fn parse(text: &str, surroundings: &dyn Surroundings) -> Result<Self, Faults> {
+        let mut faults = Faults::default();
+        let topology = yaml::read(text, &mut faults)
+            .and_then(|tree| conform::settings(tree, surroundings, &mut faults))
+            .and_then(|settings| compile::topology(settings, surroundings, &mut faults));
+        topology.filter(|_| faults.is_empty()).ok_or(faults)
+    }
+
+    pub fn side(&self, side: Side) -> Name {
+        side.topic(&self.name)
+    }
+
+    pub fn topic(&self, topic: &Topic) -> Option<Name> {
+        match (topic, &self.destination) {
+            (Topic::Side(side), _) => Some(self.side(*side)),
+            (Topic::Source(name), _) | (Topic::Output, Destination::Output(name)) => Some(name.clone()),
+            (Topic::Output, Destination::Handler(_)) => None,
+        }
+    }
+
+    pub fn handler(&self) -> Option<&Handler> {
+        match &self.destination {
+            Destination::Handler(handler) => Some(handler),
+            Destination::Output(_) => None,
+        }
+    }
+}
+
+/// A topology, and what was found on its cluster at the start.
+#[derive(Debug)]
+pub struct Site {
+    pub topology: Topology,
+    pub layout: Layout,
+    /// The size of record that every side topic takes.
+    pub record_limit: usize,
+}
+
+#[derive(Debug)]
+pub struct Source {
+    pub topics: Vec<Name>,
+    pub group: Name,
+    pub start: Option<Start>,
+}
+
+#[derive(Debug)]
+pub enum Destination {
+    Handler(Box<Handler>),
+    /// The topic of an exactly-once gate.
+    Output(Name),
+}
+
+impl Destination {
+    /// Safe to print: a URL's query, where tokens tend to hide, is left out.
+    pub fn name(&self) -> Name {
+        match self {
+            Self::Output(topic) => topic.clone(),
+            Self::Handler(handler) => handler.url.to_string().into(),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Handler {
+    pub url: Url,
+    pub health: Option<Url>,
+    pub format: HandlerFormat,
+    pub concurrency: usize,
+    /// 1 under the record format.
+    pub batch_size: usize,
+    pub timeout: Duration,
+    pub version: Option<Name>,
+    /// Marked sensitive, so that they never print.
+    pub headers: http::HeaderMap,
+    /// Certificates in PEM to trust in place of the system's.
+    pub authorities: Option<String>,
+    /// By HTTP status or by failure code.
+    pub verdicts: BTreeMap<String, VerdictKind>,
+}
+
+/// An `http` or `https` URL with a host and no credentials. It prints without its query.
+#[derive(Clone)]
+pub struct Url {
+    pub tls: bool,
+    pub authority: http::uri::Authority,
+    pub target: http::uri::PathAndQuery,
+}
+
+impl Url {
+    /// The host, without the brackets of an IPv6 address, and the port.
+    pub fn address(&self) -> (&str, u16) {
+        let port = self.authority.port_u16().unwrap_or(if self.tls { 443 } else { 80 });
+        (self.authority.host().trim_matches(['[', ']']), port)
+    }
+}
+
+impl fmt::Display for Url {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}://{}{}", if self.tls { "https" } else { "http" }, self.authority, self.target.path())
+    }
+}
+
+impl fmt::Debug for Url {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// The librdkafka properties that the topology sets. Only their names print.
+#[derive(Clone, Default)]
+pub struct KafkaProperties(pub BTreeMap<String, String>);
+
+impl fmt::Debug for KafkaProperties {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.0.keys()).finish()
+    }
+}
+
+/// Surroundings held in memory, for topologies that are not files.
+#[derive(Debug, Default)]
+pub struct Provided<'a> {
+    pub variables: &'a [(&'a str, &'a str)],
+    pub files: &'a [(&'a str, &'a str)],
+}
+
+impl Surroundings for Provided<'_> {
+    fn variable(&self, name: &str) -> Option<String> {
+        self.variables.iter().find(|it| it.0 == name).map(|it| it.1.to_owned())
+    }
+
+    fn read(&self, path: &str) -> Result<String, String> {
+        self.files.iter().find(|it| it.0 == path).map(|it| it.1.to_owned()).ok_or_else(|| "no such file".to_owned())
+    }
+
+    fn check_kafka_property(&self, _: &str, _: &str) -> Result<(), PropertyFault> {
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests;

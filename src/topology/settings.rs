@@ -1,0 +1,302 @@
+//! The topology as it is written. `schemas/topology.json` is generated from these types.
+//!
+//! A required setting is still an `Option` here, so that checking can go on without it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::model::Code;
+use crate::model::failure::VerdictKind;
+use crate::model::time::Period;
+
+/// What Inquest reads, where it delivers, and how it treats failure.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(title = "Inquest topology")]
+pub struct Settings {
+    /// A short name that prefixes the side topics, like `billing`.
+    #[schemars(required)]
+    pub name: Option<String>,
+    /// librdkafka properties, with at least `bootstrap.servers`.
+    #[schemars(required, extend("additionalProperties" = {"type": ["string", "number", "boolean"]}))]
+    pub kafka: Option<BTreeMap<String, String>>,
+    /// What to consume, like `source: {topics: [orders], start: earliest}`.
+    #[schemars(required)]
+    pub source: Option<Source>,
+    /// What happens to later records of a dead-lettered key: `hold`, `check` or `none`.
+    #[schemars(required)]
+    pub ordering: Option<Ordering>,
+    /// What values must look like. Without it they are opaque bytes.
+    pub payload: Option<Payload>,
+    /// The application to call. Set this or `output`.
+    pub handler: Option<Handler>,
+    /// Makes an exactly-once gate. Set this or `handler`.
+    pub output: Option<Output>,
+    #[serde(default)]
+    pub retry: Retry,
+    /// Slows delivery when nearly every record fails.
+    pub flood: Option<FloodSetting>,
+    /// What closes a replayed case.
+    #[serde(default)]
+    pub verify: Verify,
+    #[serde(default)]
+    pub redrive: Redrive,
+    #[serde(default)]
+    pub evidence: Evidence,
+    #[serde(default)]
+    pub topics: Topics,
+    /// Serves /metrics, /livez and /readyz. The default is 0.0.0.0:9464.
+    pub metrics: Option<Listener>,
+    /// Reserved for the web console. Nothing listens there yet.
+    pub console: Option<Listener>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Source {
+    /// The topics to consume, like `[orders]`.
+    #[schemars(required)]
+    pub topics: Option<Vec<String>>,
+    /// The consumer group. The default is the topology's name.
+    pub group: Option<String>,
+    /// Where a group with no offsets begins. Without it, such a group is refused.
+    pub start: Option<Start>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Start {
+    Earliest,
+    Latest,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Ordering {
+    /// Later records wait behind the dead letter.
+    Hold,
+    /// Later records flow, and a replay that would land after one is refused.
+    Check,
+    /// Records flow in any order.
+    None,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Payload {
+    /// How values are encoded: `json`.
+    #[schemars(required)]
+    pub format: Option<PayloadFormat>,
+    /// A JSON Schema file, relative to the topology.
+    pub schema: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum PayloadFormat {
+    Json,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Handler {
+    /// Where to POST, like `http://127.0.0.1:8080/orders`.
+    #[schemars(required)]
+    pub url: Option<String>,
+    /// A URL that answers a GET with 2xx while the handler works.
+    pub health: Option<String>,
+    #[serde(default)]
+    pub format: HandlerFormat,
+    /// Calls in flight. The default is 64.
+    #[schemars(range(min = 1, max = 4096))]
+    pub concurrency: Option<usize>,
+    /// The most records in one call of the batch format. The default is 250.
+    #[schemars(range(min = 1, max = 10_000))]
+    pub batch_size: Option<usize>,
+    /// The longest that one call may take. The default is 30s.
+    pub timeout: Option<Period>,
+    /// The application's release, recorded with each failure.
+    pub version: Option<String>,
+    /// Headers added to every call.
+    #[serde(default)]
+    pub headers: BTreeMap<String, HeaderSetting>,
+    /// A PEM file of the certificate authorities to trust, in place of the system's.
+    pub ca_file: Option<String>,
+    /// Another verdict for an HTTP status or a failure code.
+    #[serde(default)]
+    pub verdicts: BTreeMap<String, VerdictKind>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum HandlerFormat {
+    /// One call for each record.
+    #[default]
+    Record,
+    /// Many records in one JSON body.
+    Batch,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(untagged, deny_unknown_fields)]
+pub enum HeaderSetting {
+    Value(String),
+    File {
+        /// A file that holds the value, relative to the topology.
+        file: String,
+    },
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Output {
+    /// Where valid records go.
+    #[schemars(required)]
+    pub topic: Option<String>,
+}
+
+/// How long a record that may be at fault is tried.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Retry {
+    /// All attempts, the first included.
+    #[schemars(range(min = 1, max = 1_000_000))]
+    pub attempts: u32,
+    /// The wait after the first failure. It doubles each time.
+    pub backoff: Period,
+    pub max_backoff: Period,
+    /// How long a record may keep failing while others succeed.
+    pub max_age: Period,
+    /// Other limits for particular failure codes.
+    pub codes: BTreeMap<String, RetryLimits>,
+}
+
+impl Default for Retry {
+    fn default() -> Self {
+        let seconds = Period::seconds;
+        Self {
+            attempts: 6,
+            backoff: seconds(1),
+            max_backoff: seconds(30),
+            max_age: seconds(900),
+            codes: BTreeMap::new(),
+        }
+    }
+}
+
+impl Retry {
+    /// The attempt limit and the age limit for `code`.
+    pub fn limits(&self, code: &Code) -> (u32, Duration) {
+        let own = self.codes.get(code.as_str());
+        let max_age = own.and_then(|it| it.max_age).unwrap_or(self.max_age);
+        (own.and_then(|it| it.attempts).unwrap_or(self.attempts), max_age.0)
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RetryLimits {
+    #[schemars(range(min = 1, max = 1_000_000))]
+    pub attempts: Option<u32>,
+    pub max_age: Option<Period>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum FloodSetting {
+    Off(Off),
+    On(Flood),
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Off {
+    Off,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Flood {
+    /// The share of dead letters that makes a flood.
+    #[schemars(range(min = 0.01, max = 1.0))]
+    pub ratio: f64,
+    /// How many of the most recent verdicts count.
+    #[schemars(range(min = 10, max = 1_000_000))]
+    pub over: usize,
+}
+
+impl Default for Flood {
+    fn default() -> Self {
+        Self { ratio: 0.9, over: 1000 }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Verify {
+    /// A `cases.verify` command.
+    #[default]
+    Manual,
+    /// The handler's success, or a gate's committed forward.
+    Handler,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Redrive {
+    /// Records a second for held records that drain under no plan.
+    #[schemars(range(min = 1, max = 1_000_000_000))]
+    pub drain_rate: u32,
+    /// Lets the author of a plan approve it.
+    pub self_approval: bool,
+}
+
+impl Default for Redrive {
+    fn default() -> Self {
+        Self { drain_rate: 500, self_approval: false }
+    }
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Evidence {
+    /// Headers that never reach a dead letter, in any letter case.
+    pub redact_headers: Vec<String>,
+}
+
+impl Default for Evidence {
+    fn default() -> Self {
+        let credentials = ["authorization", "proxy-authorization", "cookie", "set-cookie", "x-api-key"];
+        Self { redact_headers: credentials.map(str::to_owned).into() }
+    }
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Topics {
+    /// Whether to create missing side topics and a missing output topic.
+    pub create: bool,
+}
+
+impl Default for Topics {
+    fn default() -> Self {
+        Self { create: true }
+    }
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Listener {
+    /// An address and a port, like `127.0.0.1:9464`. Port 0 means any free port.
+    #[schemars(required)]
+    pub listen: Option<String>,
+}
+
+/// The JSON Schema of [`Settings`], with no `$ref`.
+pub fn schema() -> schemars::Schema {
+    let settings = schemars::generate::SchemaSettings::default().with(|it| it.inline_subschemas = true);
+    settings.into_generator().into_root_schema_for::<Settings>()
+}

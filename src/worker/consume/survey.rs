@@ -1,0 +1,106 @@
+//! Looks at the source now and then, off the consumer's thread, and keeps the gauges of a tenure.
+
+use std::sync::mpsc;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+
+use crate::decide::consume::Engine;
+use crate::kafka::TopicInfo;
+use crate::model::status::{Flow, Pause};
+use crate::model::{Partition, Time};
+use crate::worker::{Shared, Stop};
+
+const INTERVAL: Duration = Duration::from_secs(2);
+
+pub(super) struct Survey<'a> {
+    shared: &'a Shared,
+    topics: Vec<TopicInfo>,
+    findings: mpsc::Receiver<(Vec<Option<TopicInfo>>, Vec<i64>)>,
+    ends: Vec<i64>,
+    /// For each lane: its position, since when it has had work there, and its pause.
+    seen: Vec<(i64, Time, Option<Pause>)>,
+    done: Stop,
+}
+
+impl<'a> Survey<'a> {
+    pub fn start(shared: &'a Shared, engine: &Engine, topics: Vec<TopicInfo>, now: Time) -> Result<Self> {
+        for (name, topic) in shared.site.topology.source.topics.iter().zip(&topics) {
+            shared.metrics.source_partitions.with_label_values(&[name]).set(topic.partitions.into());
+        }
+        let partitions: Vec<Partition> = engine.lanes().map(|lane| lane.partition.clone()).collect();
+        let seen = engine.lanes().map(|lane| (lane.position, now, None)).collect();
+        let ((report, findings), done) = (mpsc::channel(), Stop::default());
+        let (cluster, site, stop) = (shared.cluster.clone(), shared.site.clone(), done.clone());
+        std::thread::Builder::new().name("survey".into()).spawn(move || {
+            while !stop.is_requested() {
+                // The consumer meets any outage itself, and reports it.
+                if let Ok(topics) = cluster.topics(&site.topology.source.topics) {
+                    let _ = report.send((topics, cluster.ends(&partitions).unwrap_or_default()));
+                }
+                stop.wait(INTERVAL);
+            }
+        })?;
+        Ok(Self { shared, topics, findings, ends: Vec::new(), seen, done })
+    }
+
+    /// True if a source has grown, so that the tenure should end. Fails if one was made again.
+    pub fn update(&mut self, engine: &Engine, now: Time) -> Result<bool> {
+        let mut has_grown = false;
+        for (found, ends) in self.findings.try_iter() {
+            self.ends = ends;
+            for ((name, known), found) in self.shared.site.topology.source.topics.iter().zip(&self.topics).zip(found) {
+                let Some(found) = found.filter(|it| it.id == known.id) else {
+                    bail!("the source topic {name} was deleted")
+                };
+                if found.partitions > known.partitions {
+                    tracing::warn!(
+                        topic = &**name,
+                        "the source has gained partitions; keys that move are no longer in order"
+                    );
+                    has_grown = true;
+                }
+            }
+        }
+
+        let (metrics, mut keys) = (&self.shared.metrics, 0);
+        for (index, (lane, (position, since, pause))) in engine.lanes().zip(&mut self.seen).enumerate() {
+            if std::mem::replace(position, lane.position) != lane.position || !lane.has_work {
+                *since = now;
+            }
+            if std::mem::replace(pause, lane.flow.pause()) != *pause {
+                log(lane.partition, &lane.flow);
+            }
+            let labels = [&*lane.partition.topic, &lane.partition.number.to_string()];
+            metrics.stalled_seconds.with_label_values(&labels).set((now - *since).as_secs_f64());
+            self.ends
+                .get(index)
+                .inspect(|&end| metrics.lag.with_label_values(&labels).set((end - lane.position).max(0)));
+            keys += lane.keys;
+        }
+        metrics.tracked_keys.with_label_values::<&str>(&[]).set(keys as i64);
+        metrics.paused(&self.seen.iter().filter_map(|it| it.2).collect::<Vec<_>>());
+        Ok(has_grown)
+    }
+}
+
+impl Drop for Survey<'_> {
+    fn drop(&mut self) {
+        self.done.request();
+        let metrics = &self.shared.metrics;
+        metrics.lag.reset();
+        metrics.stalled_seconds.reset();
+        metrics.tracked_keys.reset();
+        metrics.paused(&[]);
+    }
+}
+
+fn log(partition: &Partition, flow: &Flow) {
+    match flow {
+        Flow::Flowing | Flow::BackingOff { .. } => tracing::info!(%partition, "delivery goes on"),
+        Flow::Halted { .. } => tracing::error!(%partition, "{}: {}", flow.word(), flow.why(partition)),
+        Flow::Paused { .. } | Flow::Stuck { .. } | Flow::Blocked { .. } => {
+            tracing::warn!(%partition, "{}: {}", flow.word(), flow.why(partition));
+        }
+    }
+}

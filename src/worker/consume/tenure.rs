@@ -1,0 +1,245 @@
+//! The consumer's loop for one assignment: feed the engine, make its calls, hand over its writes.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use tokio::sync::Notify;
+
+use super::committer::{Committer, Writer};
+use super::inbox::Inbox;
+use super::is_rebalancing;
+use super::load::Start;
+use super::survey::Survey;
+use crate::decide::consume::{Call, Engine};
+use crate::http::{Answered, Caller};
+use crate::kafka::{Fetched, Group, Membership, Reader};
+use crate::model::Time;
+use crate::telemetry::Clock;
+use crate::worker::Shared;
+
+const COMMIT_INTERVAL: Duration = Duration::from_millis(100);
+/// The interval while a key or the redrive worker waits for the commit.
+const URGENT_INTERVAL: Duration = Duration::from_millis(30);
+const CHORES_INTERVAL: Duration = Duration::from_millis(100);
+/// Writes go to the committer in pieces of this size, while they are still in the cache.
+const HANDOVER_BYTES: usize = 128 << 10;
+/// How long calls in flight get to finish, before a rebalance and before an exit.
+const REBALANCE_GRACE: Duration = Duration::from_secs(5);
+const EXIT_GRACE: Duration = Duration::from_secs(20);
+
+/// Returns when the partitions have been handed over, with all that was finished committed.
+pub(super) async fn serve(
+    shared: &Shared,
+    group: &Group,
+    writer: &mut Writer,
+    caller: Option<&Caller<'_>>,
+    start: Start,
+) -> Result<()> {
+    let Start { engine, membership, mut source, mut inbox, topics, clock } = start;
+    let (bell, now) = (Arc::new(Notify::new()), clock.now());
+    source.ring(bell.clone());
+    inbox.reader.ring(bell.clone());
+    let mut tenure = Tenure {
+        survey: Survey::start(shared, &engine, topics, now)?,
+        committer: Committer::start(shared, writer, bell.clone())?,
+        shared,
+        group,
+        engine,
+        membership,
+        source,
+        inbox,
+        clock,
+        bell,
+        is_committing: false,
+        sealed_at: Time(0),
+        chores_at: now,
+        leave_by: None,
+    };
+    let result = tenure.run(caller).await;
+    tenure.committer.finish(writer);
+    result
+}
+
+struct Tenure<'a> {
+    shared: &'a Shared,
+    group: &'a Group,
+    engine: Engine,
+    membership: Membership,
+    source: Reader,
+    inbox: Inbox,
+    committer: Committer,
+    survey: Survey<'a>,
+    clock: Clock,
+    /// Rung by the readers and the committer.
+    bell: Arc<Notify>,
+    is_committing: bool,
+    sealed_at: Time,
+    chores_at: Time,
+    leave_by: Option<Time>,
+}
+
+impl Tenure<'_> {
+    async fn run(&mut self, caller: Option<&Caller<'_>>) -> Result<()> {
+        let (mut calls, mut health_checks) = (FuturesUnordered::new(), FuturesUnordered::new());
+        let (mut timer, mut alarm) = (pin!(tokio::time::sleep(Duration::ZERO)), Time(0));
+        let (mut was_rung, mut has_more) = (true, false);
+        loop {
+            let now = self.clock.now();
+            if now >= self.chores_at {
+                self.chores(now)?;
+            }
+            if was_rung {
+                self.hear(now)?;
+            }
+            if was_rung || has_more {
+                has_more = self.fetch()?;
+            }
+            while let Some((call, caller)) = self.engine.next_call(now).zip(caller) {
+                let answered = caller.call(caller.prepare(self.engine.deliveries(&call)), now);
+                calls.push(answered.map(move |answered| (call, answered)));
+            }
+            if let Some((number, caller)) = self.engine.next_health_check().zip(caller) {
+                health_checks.push(caller.is_healthy(now).map(move |passed| (number, passed)));
+            }
+            if self.write(now) {
+                return Ok(());
+            }
+
+            was_rung = if has_more && self.has_room() {
+                if caller.is_some() {
+                    tokio::task::yield_now().await;
+                }
+                self.bell.notified().now_or_never().is_some()
+            } else {
+                let deadline =
+                    self.engine.deadline(now).into_iter().chain(self.seal_at()).fold(self.chores_at, Time::min);
+                if deadline < alarm || alarm <= now {
+                    alarm = deadline;
+                    timer.as_mut().reset(tokio::time::Instant::now() + (deadline - now).max(Duration::from_millis(1)));
+                }
+                tokio::select! {
+                    biased;
+                    () = self.bell.notified() => true,
+                    Some((call, answered)) = calls.next() => {
+                        self.answer(call, answered);
+                        false
+                    }
+                    Some((number, passed)) = health_checks.next() => {
+                        self.engine.health_checked(number, passed);
+                        false
+                    }
+                    () = &mut timer => {
+                        alarm = Time(0);
+                        true
+                    }
+                }
+            };
+            while let Some(Some((call, answered))) = calls.next().now_or_never() {
+                self.answer(call, answered);
+            }
+        }
+    }
+
+    fn answer(&mut self, call: Call, answered: Answered) {
+        self.shared.metrics.call(answered.took);
+        self.engine.answer(call, answered.outcome, answered.handler_version.as_deref(), self.clock.now());
+    }
+
+    fn hear(&mut self, now: Time) -> Result<()> {
+        while let Some(number) = self.committer.committed()? {
+            self.is_committing = false;
+            self.engine.committed(number, now);
+        }
+        while self.inbox.deliver(&mut self.engine, now)? {}
+        Ok(())
+    }
+
+    fn has_room(&self) -> bool {
+        self.engine.has_room() && self.committer.has_room()
+    }
+
+    /// True unless the reader is known to be empty.
+    fn fetch(&mut self) -> Result<bool> {
+        if !self.has_room() {
+            return Ok(true);
+        }
+        let mut gaps = Vec::new();
+        let has_more = self.source.poll(Duration::ZERO, |lane, fetched| -> Result<()> {
+            match fetched {
+                Fetched::Record(record) => self.engine.receive(lane, record),
+                Fetched::End(offset) => self.engine.reach(lane, offset),
+                Fetched::OutOfRange => gaps.push(lane),
+            }
+            Ok(())
+        })?;
+        for lane in gaps {
+            let log_start = self.shared.cluster.starts(std::slice::from_ref(self.source.partition(lane)))?[0];
+            self.engine.gap(lane, log_start);
+        }
+        Ok(has_more)
+    }
+
+    /// When the open transaction is due, unless the last one is still being committed.
+    fn seal_at(&self) -> Option<Time> {
+        let is_urgent = self.engine.is_urgent() || self.leave_by.is_some();
+        (!self.is_committing).then(|| self.sealed_at + if is_urgent { URGENT_INTERVAL } else { COMMIT_INTERVAL })
+    }
+
+    /// Hands writes over, and seals when that is due. True once nothing is left to do before leaving.
+    fn write(&mut self, now: Time) -> bool {
+        let is_due = self.seal_at().is_some_and(|at| now >= at);
+        let is_leaving = self.leave_by.is_some_and(|by| self.engine.is_wound_down() || now >= by);
+        if is_due && is_leaving {
+            self.engine.settle_doubts();
+        }
+        let seal = is_due.then(|| self.engine.seal()).flatten();
+        let bytes = self.engine.unwritten_bytes();
+        if seal.is_some() || bytes >= HANDOVER_BYTES {
+            self.committer.write(self.engine.take_writes(), bytes);
+        }
+        if is_due {
+            self.sealed_at = now;
+        }
+        self.is_committing |= seal.is_some();
+        seal.into_iter().for_each(|seal| self.committer.commit(seal, self.membership.clone()));
+        is_leaving && is_due && !self.is_committing
+    }
+
+    fn chores(&mut self, now: Time) -> Result<()> {
+        // The group may have given our partitions away, and has not had time to tell us.
+        if now - self.chores_at > self.shared.cluster.config.session_timeout() / 2 {
+            bail!("this process was stalled for {:?}", now - self.chores_at);
+        }
+        self.chores_at = now + CHORES_INTERVAL;
+        let has_grown = self.survey.update(&self.engine, now)?;
+        if is_rebalancing(self.group)? {
+            let Some(membership) = self.group.parting_membership() else { bail!("the group has taken our partitions") };
+            self.membership = membership;
+            self.leave(now + REBALANCE_GRACE, now);
+        } else if has_grown {
+            self.leave(now + REBALANCE_GRACE, now);
+        } else if self.shared.stop.is_requested() {
+            self.leave(now + EXIT_GRACE, now);
+        }
+
+        let crossed = self.engine.cross_gaps().into_iter().map(|(lane, offset)| (lane, Some(offset)));
+        for (lane, offset) in crossed.chain(self.engine.throttle(now)) {
+            match offset {
+                Some(offset) => _ = self.source.start(&self.source.partition(lane).clone(), offset)?,
+                None => self.source.stop(lane),
+            }
+        }
+        Ok(())
+    }
+
+    fn leave(&mut self, by: Time, now: Time) {
+        if self.leave_by.is_none() {
+            self.leave_by = Some(by);
+            self.engine.wind_down(now);
+        }
+    }
+}
