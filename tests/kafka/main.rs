@@ -1,0 +1,17 @@
+//! The real binary on a real Apache Kafka, seen from outside: topics, HTTP, metrics and the command line.
+//!
+//! The broker comes from `scripts/kafka/broker`, unless `KAFKA_BROKERS` names one.
+
+mod rig;
+
+mod evidence;
+mod examples;
+mod handoff;
+mod order;
+mod outage;
+mod protocol;
+mod rebalance;
+mod recovery;
+mod source;
+mod startup;
+mod steering;
