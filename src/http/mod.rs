@@ -70,6 +70,7 @@ impl<'a> Caller<'a> {
             Prepared::Record(call) => (call.request, call.lean, None),
             Prepared::Batch(request, ids) => (request, None, Some(ids)),
         };
+        let mut earlier = None;
         let reply = loop {
             let reply = self.calls.1.exchange(request, began, now).await;
             // These are how servers turn away a head that is too large.
@@ -80,8 +81,9 @@ impl<'a> Caller<'a> {
                 Err((sign, _)) => *sign == Sign::Lost,
             };
             match lean.take().filter(|_| may_be_the_headers) {
-                Some(smaller) => request = *smaller,
-                None => break reply,
+                Some(smaller) => (request, earlier) = (*smaller, reply.err()),
+                // A call that was lost stays lost, even if the handler is gone by the second try.
+                None => break reply.map_err(|error| earlier.unwrap_or(error)),
             }
         };
         let handler_version = reply.as_ref().ok().and_then(|it| it.handler_version()).map(str::to_owned);
@@ -93,9 +95,10 @@ impl<'a> Caller<'a> {
         Answered { outcome, handler_version, took: began.elapsed() }
     }
 
-    pub async fn is_healthy(&self, now: Time) -> bool {
-        let Some((endpoint, pool)) = &self.health else { return false };
+    /// Whether the check passed, and the version that its answer named.
+    pub async fn check_health(&self, now: Time) -> (bool, Option<String>) {
+        let Some((endpoint, pool)) = &self.health else { return (false, None) };
         let reply = pool.exchange(endpoint.request(Method::GET, Bytes::new(), 0), Instant::now(), now).await;
-        reply.is_ok_and(|reply| reply.status.is_success())
+        reply.map_or((false, None), |it| (it.status.is_success(), it.handler_version().map(str::to_owned)))
     }
 }

@@ -24,6 +24,8 @@ pub struct Cluster {
     offsets: BaseConsumer<Logged>,
     /// `None` on the embedded broker, which has no topic settings.
     admin: Option<AdminClient<Logged>>,
+    /// The broker to ask about topics, where there is no controller to ask.
+    only_broker: Option<i32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -58,7 +60,11 @@ impl Cluster {
         let client =
             |fixed| config.client(&[], fixed).create_with_context(Logged::default()).doing("make a Kafka client");
         let (probe, offsets) = (client(&[("isolation.level", "read_uncommitted")])?, client(&[("group.id", group)])?);
-        Ok(Self { config, probe, offsets, admin: None })
+        Ok(Self { config, probe, offsets, admin: None, only_broker: None })
+    }
+
+    pub fn embedded(config: Config, group: &str) -> Result<Self> {
+        Ok(Self { only_broker: Some(1), ..Self::without_admin(config, group)? })
     }
 
     pub fn brokers(&self, topic: &str) -> Result<usize> {
@@ -77,7 +83,19 @@ impl Cluster {
             let queue = Owned::new(rd::rd_kafka_queue_new(client), rd::rd_kafka_queue_destroy).ok_or_else(no_answer)?;
             let wanted = rd::rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len());
             let wanted = Owned::new(wanted, rd::rd_kafka_TopicCollection_destroy).ok_or_else(no_answer)?;
-            rd::rd_kafka_DescribeTopics(client, wanted.get(), std::ptr::null(), queue.get());
+            let options =
+                rd::rd_kafka_AdminOptions_new(client, rd::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS);
+            let options = Owned::new(options, rd::rd_kafka_AdminOptions_destroy).ok_or_else(no_answer)?;
+            rd::rd_kafka_AdminOptions_set_request_timeout(
+                options.get(),
+                native::millis(PATIENCE),
+                std::ptr::null_mut(),
+                0,
+            );
+            if let Some(broker) = self.only_broker {
+                rd::rd_kafka_AdminOptions_set_broker(options.get(), broker, std::ptr::null_mut(), 0);
+            }
+            rd::rd_kafka_DescribeTopics(client, wanted.get(), options.get(), queue.get());
             let event = rd::rd_kafka_queue_poll(queue.get(), native::millis(PATIENCE));
             let event = Owned::new(event, rd::rd_kafka_event_destroy).ok_or_else(no_answer)?;
             if rd::rd_kafka_event_error(event.get()) != NO_ERROR {
@@ -174,7 +192,6 @@ impl Cluster {
     /// The group's offsets. While a transaction has any of them pending, this waits, and then fails.
     pub fn committed(&self, partitions: &[Partition], wait: Duration) -> Result<Vec<Option<Committed>>> {
         let answer = self.offsets.committed_offsets(list(partitions), wait);
-        while self.offsets.poll(Duration::ZERO).is_some() {}
         let list = self.explain("read the group's offsets, which an open transaction may be holding", answer)?;
         let committed = |partition: &Partition| {
             let topic = native::c_string(&partition.topic)?;
@@ -211,8 +228,11 @@ impl Cluster {
 
     /// Why a connection failed since we last asked. That says more than the timeout that followed.
     fn last_error(&self) -> Option<String> {
-        // Each poll serves one event, and tells us nothing of whether more are queued.
-        (0..16).for_each(|_| drop(self.probe.poll(Duration::ZERO)));
+        for client in [&self.probe, &self.offsets] {
+            while native::has_events(client) {
+                drop(client.poll(Duration::ZERO));
+            }
+        }
         self.probe.context().take_error()
     }
 }

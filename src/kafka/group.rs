@@ -67,9 +67,9 @@ impl Group {
     }
 
     /// Keeps the membership alive. True while a rebalance waits for [`Self::accept`].
-    pub fn poll(&self, wait: Duration) -> Result<bool> {
-        if self.consumer.context().pending().is_none() {
-            match self.consumer.poll(wait) {
+    pub fn poll(&self, mut wait: Duration) -> Result<bool> {
+        while self.consumer.context().pending().is_none() {
+            match self.consumer.poll(std::mem::take(&mut wait)) {
                 Some(Err(KafkaError::MessageConsumption(RDKafkaErrorCode::InconsistentGroupProtocol))) => {
                     let cure = "its members use another assignor; stop the old consumers, or set partition.assignment.strategy";
                     return Err(Error::new("join the group", cure));
@@ -81,6 +81,9 @@ impl Group {
                 ))) => {}
                 Some(Err(error)) => return Err(Error::new("stay in the group", error)),
                 Some(Ok(_)) | None => {}
+            }
+            if !native::has_events(&self.consumer) {
+                break;
             }
         }
         Ok(self.consumer.context().pending().is_some())

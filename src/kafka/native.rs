@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use rdkafka::bindings as rd;
 use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::consumer::ConsumerContext;
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::KafkaError;
 use rdkafka::{ClientConfig, ClientContext};
 
@@ -144,6 +144,16 @@ pub(super) struct Logged(Mutex<Option<String>>);
 impl Logged {
     pub fn take_error(&self) -> Option<String> {
         self.0.lock().ok()?.take()
+    }
+}
+
+/// Whether one of the wrapper's consumers has events to serve. Its `poll` serves one, and gives
+/// `None` for a log line too, so a rebalance could wait behind an outage's worth of those.
+pub(super) fn has_events<C: ConsumerContext>(consumer: &BaseConsumer<C>) -> bool {
+    // SAFETY: the handle is freed before the client. The main queue answers for the one that it forwards to.
+    unsafe {
+        Owned::new(rd::rd_kafka_queue_get_main(consumer.client().native_ptr()), rd::rd_kafka_queue_destroy)
+            .is_some_and(|queue| rd::rd_kafka_queue_length(queue.get()) > 0)
     }
 }
 

@@ -139,9 +139,19 @@ impl Reader {
     pub fn poll<E: From<Error>>(
         &mut self,
         wait: Duration,
+        take: impl FnMut(usize, Fetched) -> Result<(), E>,
+    ) -> Result<bool, E> {
+        self.poll_some(BATCH, wait, take)
+    }
+
+    /// Like [`Self::poll`], for a batch of 1 to `most`.
+    pub fn poll_some<E: From<Error>>(
+        &mut self,
+        most: usize,
+        wait: Duration,
         mut take: impl FnMut(usize, Fetched) -> Result<(), E>,
     ) -> Result<bool, E> {
-        let mut batch = [std::ptr::null_mut(); BATCH];
+        let (mut batch, most) = ([std::ptr::null_mut(); BATCH], most.clamp(1, BATCH));
         let mut fill = |from: usize, room: usize, wait| {
             // SAFETY: `room` messages fit from `from` on.
             let count =
@@ -150,7 +160,7 @@ impl Reader {
         };
         // Asked for a whole batch, the call would wait for all of it.
         let mut count = if wait.is_zero() { 0 } else { fill(0, 1, native::millis(wait)) };
-        count += fill(count, BATCH - count, 0);
+        count += fill(count, most - count, 0);
         // SAFETY: serves connection errors, which would otherwise pile up.
         unsafe { rd::rd_kafka_poll(self.client.get(), 0) };
 
@@ -162,7 +172,7 @@ impl Reader {
                 rd::rd_kafka_message_destroy(pointer);
             }
         }
-        result.map(|()| count == BATCH)
+        result.map(|()| count == most)
     }
 
     /// # Safety

@@ -65,12 +65,12 @@ impl Replay {
         record.headers.push(MARK_HEADER, Some(&format::encode(&mark)));
     }
 
-    /// Takes our mark off `record`. A forged mark, or another topology's, stays an ordinary header:
+    /// Takes our mark off `record`. A mark that is forged, copied from elsewhere or another topology's stays an ordinary header:
     /// a marked record that fails gets no dead letter, so believing one could lose it.
-    pub fn unmark(record: &mut Record, secret: &Secret) -> Option<Self> {
+    pub fn unmark(record: &mut Record, partition: &Partition, secret: &Secret) -> Option<Self> {
         let (MARK_HEADER, Some(json)) = record.headers.iter().last()? else { return None };
         let Mark { replay, signature, .. } = format::decode(json).ok()?;
-        if signature != replay.sign(record, secret) {
+        if replay.id.partition != *partition || signature != replay.sign(record, secret) {
             return None;
         }
         record.headers = record.headers.split_last()?.1;
@@ -176,27 +176,28 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(seeded())]
+            #![proptest_config(seeded())]
 
-        #[test]
-        fn a_parcel_arrives_whole_or_not_at_all(record in any_record(900)) {
-            let sent = vec![Directive::Sync { token: 1, recall: true }, Directive::Replay { replay: replay(), record }];
-            let parts: Vec<_> = parcel(&Partition::new("orders", 0), sent.clone(), 400).collect();
-            let mut unparcel = Unparcel::default();
-            let arrived: Vec<_> = parts[1..].iter().chain(&parts).flat_map(|it| unparcel.take(it).unwrap()).collect();
-            prop_assert_eq!(arrived, sent);
-        }
+            #[test]
+            fn a_parcel_arrives_whole_or_not_at_all(record in any_record(900)) {
+                let sent = vec![Directive::Sync { token: 1, recall: true }, Directive::Replay { replay: replay(), record }];
+                let parts: Vec<_> = parcel(&Partition::new("orders", 0), sent.clone(), 400).collect();
+                let mut unparcel = Unparcel::default();
+                let arrived: Vec<_> = parts[1..].iter().chain(&parts).flat_map(|it| unparcel.take(it).unwrap()).collect();
+                prop_assert_eq!(arrived, sent);
+            }
 
-        #[test]
-        fn only_our_own_mark_on_the_same_bytes_is_believed(original in any_record(20)) {
-            let (ours, theirs) = (Secret([1; 16]), Secret([2; 16]));
-            let mut marked = original.clone();
-            replay().mark(&mut marked, &ours);
-            let mut altered = Record { value: Some(vec![0; 21].into()), ..marked.clone() };
-            prop_assert_eq!(Replay::unmark(&mut altered, &ours), None);
-            prop_assert_eq!(Replay::unmark(&mut marked, &theirs), None);
-            prop_assert_eq!(Replay::unmark(&mut marked, &ours), Some(replay()));
-            prop_assert_eq!(marked, original);
+            #[test]
+            fn only_our_own_mark_on_the_same_bytes_is_believed(original in any_record(20)) {
+                let (ours, theirs) = (Secret([1; 16]), Secret([2; 16]));
+                let mut marked = original.clone();
+                replay().mark(&mut marked, &ours);
+                let mut altered = Record { value: Some(vec![0; 21].into()), ..marked.clone() };
+                prop_assert_eq!(Replay::unmark(&mut altered, &replay().id.partition, &ours), None);
+                prop_assert_eq!(Replay::unmark(&mut marked, &replay().id.partition, &theirs), None);
+    prop_assert_eq!(Replay::unmark(&mut marked, &Partition::new("copy", 0), &ours), None);
+                prop_assert_eq!(Replay::unmark(&mut marked, &replay().id.partition, &ours), Some(replay()));
+                prop_assert_eq!(marked, original);
+            }
         }
-    }
 }

@@ -34,6 +34,13 @@ pub struct Quarantine {
     pub decision: Decision,
 }
 
+impl Quarantine {
+    /// After a day, the same offset may be another record.
+    pub fn is_in_force(&self, now: Time) -> bool {
+        now - self.decision.at < std::time::Duration::from_secs(24 * 3600)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct AcceptedGap {
     pub partition: Partition,

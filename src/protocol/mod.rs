@@ -64,8 +64,7 @@ pub struct Endpoint {
 impl Endpoint {
     pub fn new(url: &Url, handler: &Handler) -> Self {
         // The handler's credentials go to the handler's origin only.
-        let is_same_origin = (url.tls, &url.authority) == (handler.url.tls, &handler.url.authority);
-        let mut headers = if is_same_origin { handler.headers.clone() } else { HeaderMap::new() };
+        let mut headers = if url.has_origin_of(&handler.url) { handler.headers.clone() } else { HeaderMap::new() };
         headers.entry(HOST).or_insert(ascii(Bytes::copy_from_slice(url.authority.as_str().as_bytes())));
         Self { target: url.target.clone().into(), headers }
     }

@@ -143,6 +143,10 @@ pub struct Url {
 }
 
 impl Url {
+    pub fn has_origin_of(&self, other: &Self) -> bool {
+        (self.tls, &self.authority) == (other.tls, &other.authority)
+    }
+
     /// The host, without the brackets of an IPv6 address, and the port.
     pub fn address(&self) -> (&str, u16) {
         let port = self.authority.port_u16().unwrap_or(if self.tls { 443 } else { 80 });

@@ -140,6 +140,7 @@ fn catch_up(shared: &Shared, reader: &mut Reader, checks: Vec<(&Partition, &mut 
             Some(slot) => slot,
             None => reader.start(partition, check.position)?,
         };
+        let end = *check.target.get_or_insert(end);
         by_slot.insert(slot, (partition, check, end));
     }
     (0..reader.slots()).filter(|slot| !by_slot.contains_key(slot)).for_each(|slot| reader.stop(slot));
@@ -158,6 +159,7 @@ fn catch_up(shared: &Shared, reader: &mut Reader, checks: Vec<(&Partition, &mut 
         let mut is_behind = false;
         for (_, check, end) in by_slot.values_mut() {
             check.is_current = check.position >= *end;
+            check.target.take_if(|_| check.is_current);
             is_behind |= !check.is_current;
         }
         if !is_behind || began.elapsed() > READING {

@@ -162,11 +162,16 @@ impl Docket {
         }
     }
 
-    /// The failed case that `row` waits behind, if nothing has claimed that one.
+    /// The unclaimed failed case that `row` waits behind: for a held case the chain's head, otherwise the nearest.
     pub(super) fn blocker(&self, row: Row) -> Option<Row> {
         let case = self.cases.get(row);
         let place = case.place.filter(|place| place.holds)?;
-        let (_, head) = self.chains.links(&case.chain(place)?).next()?;
-        (self.cases.get(head).blocks_its_key() && case.waits_behind(self.cases.get(head))).then_some(head)
+        let links = self.chains.links.get(&case.chain(place)?)?;
+        let ahead = links.partition_point(|(it, _)| it.index < place.index);
+        let ahead = links.range(..if case.state == State::Held { ahead.min(1) } else { ahead });
+        ahead
+            .rev()
+            .map(|&(_, row)| row)
+            .find(|&it| self.cases.get(it).blocks_its_key() && case.waits_behind(self.cases.get(it)))
     }
 }

@@ -64,6 +64,7 @@ impl Docket {
             steps_dropped: 0,
         };
 
+        case.overtaken = self.is_read_again(&case);
         let identity = |it: &Case| (it.origin.timestamp, it.origin.payload_sha256, it.key_hash);
         let row = loop {
             match self.cases.find(&case.id) {
@@ -79,6 +80,13 @@ impl Docket {
         }
     }
 
+    /// After an offset reset, a held record can be older than its chain. Draining it would undo newer ones.
+    fn is_read_again(&self, case: &Case) -> bool {
+        let chain = case.place.filter(|place| place.holds).and_then(|place| case.chain(place));
+        let head = chain.and_then(|chain| self.chains.links(&chain).next()).map(|(_, row)| self.cases.get(row));
+        head.is_some_and(|head| case.id.offset < head.id.offset && case.origin.timestamp <= head.origin.timestamp)
+    }
+
     /// The same record is dead again, after an offset reset.
     fn repeat(&mut self, row: Row, again: Case) -> Row {
         self.cases.edit(row, |case| {
@@ -90,7 +98,7 @@ impl Docket {
             case.spare_places.extend(std::mem::replace(&mut case.place, again.place));
             let earlier = std::mem::replace(&mut case.evidence, again.evidence);
             case.add_copy(earlier);
-            (case.origin, case.overtaken, case.outcome, case.refusal) = (again.origin, false, None, None);
+            (case.origin, case.overtaken, case.outcome, case.refusal) = (again.origin, again.overtaken, None, None);
             // A failed case must not slip out as a follower, with no approval.
             if case.is_settled() || again.state == State::Open {
                 case.fail(again.cause);

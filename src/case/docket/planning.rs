@@ -33,6 +33,9 @@ impl Docket {
             }
             warnings.push("every consumer group of the source topic will see these records again".to_owned());
         }
+        warnings.extend(
+            terms.handler_version.iter().map(|it| format!("it waits for replicas whose handler reports version {it}")),
+        );
         match (cases().filter(|case| case.overtaken).count(), terms.stale) {
             (0, _) => {}
             (count, Stale::Skip) => warnings.push(format!("{count} overtaken by a newer record will be refused")),

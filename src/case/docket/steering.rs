@@ -3,8 +3,6 @@
 //! The new steering is written to the holds topic for owners that start later, and to the inbox for
 //! those that are running. An owner notes the inbox's end before it loads the holds, so it misses neither.
 
-use std::time::Duration;
-
 use super::Docket;
 use super::commands::Applied;
 use crate::case::journal::{Entry, GapReport};
@@ -15,14 +13,12 @@ use crate::model::steering::{AcceptedGap, Decision, Gap, Quarantine, Steering};
 use crate::model::time::Period;
 use crate::model::{Name, Outgoing, Partition, Side, Time};
 
-/// After this, the same offset may be another record.
-const QUARANTINE_LASTS: Duration = Duration::from_secs(24 * 3600);
 const MOST_QUARANTINED: usize = 100;
 const MOST_ACCEPTED_GAPS: usize = 200;
 
 impl Docket {
     pub(super) fn steer(&mut self, now: Time, change: impl FnOnce(&mut Steering)) -> Applied {
-        self.steering.quarantined.retain(|it| now - it.decision.at < QUARANTINE_LASTS);
+        self.steering.quarantined.retain(|it| it.is_in_force(now));
         change(&mut self.steering);
         self.steering.sequence += 1;
         let entry = Entry::Steering(self.steering.clone());
@@ -57,7 +53,10 @@ impl Docket {
     }
 
     pub(super) fn gap_found(&mut self, partition: Partition, gap: Gap, now: Time) {
-        let known = self.gaps.get(&(partition.clone(), gap.from));
+        // The same gap can open again, on a topic that was made again, and then needs a new decision.
+        let is_steered =
+            self.steering.accepted_gaps.contains(&AcceptedGap { partition: partition.clone(), from: gap.from });
+        let known = self.gaps.get(&(partition.clone(), gap.from)).filter(|it| it.accepted.is_none() || is_steered);
         if known.is_some_and(|it| it.gap == gap) {
             return;
         }

@@ -6,6 +6,7 @@ use super::breaker::Symptom;
 use super::lane::{End, Slot, Step};
 use super::trouble::{Attempt, Next, Trouble};
 use super::{Call, Engine, Ticket, Wake};
+use crate::model::failure::Sign;
 use crate::model::report::Replayed;
 use crate::model::{Fault, Time, Verdict};
 use crate::protocol::answer::Outcome;
@@ -13,9 +14,7 @@ use crate::protocol::answer::Outcome;
 impl Engine {
     /// `handler_version` is what the response said of itself.
     pub fn answer(&mut self, call: Call, outcome: Outcome, handler_version: Option<&str>, now: Time) {
-        if let Some(version) = handler_version.filter(|&it| Some(it) != self.handler_version.as_deref()) {
-            self.handler_version = Some(version.into());
-        }
+        self.note_version(handler_version);
         self.breaker.end();
         match (outcome, &call.tickets[..]) {
             (Outcome::Whole(verdict), &[ticket]) => self.judge(&call, ticket, verdict, now),
@@ -38,14 +37,22 @@ impl Engine {
         }
     }
 
-    pub fn health_checked(&mut self, number: u64, passed: bool) {
-        self.breaker.end_health_check(number, passed);
+    pub fn health_checked(&mut self, number: u64, passed: bool, handler_version: Option<&str>, now: Time) {
+        self.note_version(handler_version);
+        self.breaker.end_health_check(number, passed, &self.site.topology.retry, now);
+    }
+
+    fn note_version(&mut self, reported: Option<&str>) {
+        if let Some(version) = reported.filter(|&it| Some(it) != self.handler_version.as_deref()) {
+            self.handler_version = Some(version.into());
+        }
     }
 
     fn judge(&mut self, call: &Call, ticket: Ticket, verdict: Verdict, now: Time) {
         let (fault, unavailable) = match verdict {
             Verdict::Ok => {
                 self.breaker.answered(call.number, true);
+                self.wants_witness &= !self.breaker.has_succeeded_since_failure();
                 return self.conclude(ticket, None, now);
             }
             Verdict::Reject(fault) => {
@@ -75,7 +82,10 @@ impl Engine {
         match trouble.failed(&attempt, &self.breaker, &self.site.topology.retry, &mut self.dice, now) {
             Next::DeadLetter => self.conclude(ticket, Some(fault), now),
             Next::Probe => self.send_again(ticket, None, now),
-            Next::RetryAt(due) => self.send_again(ticket, Some(due), now),
+            Next::RetryAt(due) => {
+                self.wants_witness = true;
+                self.send_again(ticket, Some(due), now);
+            }
         }
     }
 
@@ -96,8 +106,18 @@ impl Engine {
     }
 
     fn note_failure(&mut self, call: &Call, fault: &Fault, fresh: bool, unavailable: bool, now: Time) {
-        let symptom =
-            Symptom { conclusive: fault.sign.is_blameless(), fresh, unavailable, retry_after: fault.retry_after };
+        let shares_origin = self
+            .site
+            .topology
+            .handler()
+            .is_some_and(|it| it.health.as_ref().is_some_and(|url| url.has_origin_of(&it.url)));
+        let hidden_from_health = unavailable && !(fault.sign == Sign::Unreachable && shares_origin);
+        let symptom = Symptom {
+            conclusive: fault.sign.is_blameless(),
+            fresh,
+            hidden_from_health,
+            retry_after: fault.retry_after,
+        };
         self.breaker.failed(call.number, symptom, &self.site.topology.retry, &mut self.dice, now);
         self.last_code = Some(fault.code.clone());
     }
@@ -117,7 +137,7 @@ impl Engine {
         if entry.recalled {
             return self.finish(ticket, End::replayed(Replayed::Deferred), now);
         }
-        match due.filter(|_| self.quarantine_reason(ticket.lane, entry).is_none()) {
+        match due.filter(|_| self.quarantine_reason(ticket, now).is_none()) {
             Some(due) => {
                 self.set_step(ticket, Step::Parked);
                 self.timers.push(Reverse((due, Wake::Record(ticket))));

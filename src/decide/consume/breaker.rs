@@ -35,14 +35,14 @@ pub(super) struct Breaker {
 struct Outage {
     probes: u32,
     next_probe: Time,
-    /// Only `retry` verdicts have been seen, so a passing health check can end it.
+    /// A passing health check can end it.
     doubtful: bool,
 }
 
 #[derive(Debug, PartialEq)]
 enum Health {
     Idle,
-    Wanted,
+    Due(Time),
     InFlight,
 }
 
@@ -53,7 +53,8 @@ pub(super) struct Symptom {
     pub conclusive: bool,
     /// The record had not failed before.
     pub fresh: bool,
-    pub unavailable: bool,
+    /// A passing health check would not show that this is over.
+    pub hidden_from_health: bool,
     pub retry_after: Option<Duration>,
 }
 
@@ -90,8 +91,11 @@ impl Breaker {
         }
     }
 
-    pub fn deadline(&self) -> Option<Time> {
-        self.outage.as_ref().map(|outage| outage.next_probe)
+    pub fn deadlines(&self) -> [Option<Time>; 2] {
+        [
+            self.outage.as_ref().map(|outage| outage.next_probe),
+            if let Health::Due(at) = self.health { Some(at) } else { None },
+        ]
     }
 
     /// The number of the latest call.
@@ -121,9 +125,7 @@ impl Breaker {
     }
 
     pub fn failed(&mut self, number: u64, symptom: Symptom, retry: &Retry, dice: &mut fastrand::Rng, now: Time) {
-        if self.health == Health::Idle {
-            self.health = Health::Wanted;
-        }
+        self.want_health_check(now);
         self.last_failure = self.begun;
         self.streak += u32::from(symptom.fresh);
         let is_news = number > self.void_through;
@@ -131,7 +133,7 @@ impl Breaker {
             return;
         }
         let outage = self.outage.get_or_insert(Outage { probes: 0, next_probe: now, doubtful: true });
-        outage.doubtful &= !symptom.unavailable;
+        outage.doubtful &= !symptom.hidden_from_health;
         if is_news || outage.probes == 0 {
             outage.probes += 1;
             outage.next_probe = now + backoff(retry, outage.probes, None, dice);
@@ -147,6 +149,10 @@ impl Breaker {
         self.last_success > since.max(self.void_through)
     }
 
+    pub fn has_succeeded_since_failure(&self) -> bool {
+        self.has_succeeded(self.last_failure)
+    }
+
     pub fn was_healthy(&self, since: u64) -> bool {
         self.last_healthy > since.max(self.void_through)
     }
@@ -155,16 +161,26 @@ impl Breaker {
         self.void_through > since || self.is_out()
     }
 
-    pub fn begin_health_check(&mut self) -> Option<u64> {
-        (self.health == Health::Wanted).then(|| {
+    pub fn want_health_check(&mut self, now: Time) {
+        if self.health == Health::Idle {
+            self.health = Health::Due(now);
+        }
+    }
+
+    pub fn begin_health_check(&mut self, now: Time) -> Option<u64> {
+        matches!(self.health, Health::Due(at) if at <= now).then(|| {
             (self.health, self.begun) = (Health::InFlight, self.begun + 1);
             self.begun
         })
     }
 
-    pub fn end_health_check(&mut self, number: u64, passed: bool) {
+    pub fn end_health_check(&mut self, number: u64, passed: bool, retry: &Retry, now: Time) {
         // A record that failed while this check ran needs one that began later.
-        self.health = if number <= self.last_failure { Health::Wanted } else { Health::Idle };
+        self.health = match passed {
+            true if number <= self.last_failure => Health::Due(now),
+            false if !self.has_succeeded_since_failure() => Health::Due(now + retry.backoff.0),
+            _ => Health::Idle,
+        };
         if passed && number > self.void_through {
             self.last_healthy = number;
             if self.outage.take_if(|outage| outage.doubtful).is_some() {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::directive::Replay;
 use crate::model::format::{self, FormatError, Version};
-use crate::model::{KeyHash, Partition, Place, Record, Time, is_default};
+use crate::model::{KeyHash, Name, Partition, Place, Record, Time, is_default};
 
 /// How long live records wait in memory for their key's chain to drain.
 pub(super) const LINGER: Duration = Duration::from_secs(2);
@@ -30,8 +30,8 @@ pub struct Chains {
     changed: HashSet<KeyHash>,
     /// Keys that were overtaken since the last transaction, with their chain and mark.
     overtaken: Vec<(KeyHash, i64, u32)>,
-    /// Whether any owner has committed for this partition.
-    pub has_been_owned: bool,
+    /// The consumer group that last committed for this partition, if one has.
+    pub group: Option<Name>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -55,6 +55,12 @@ struct Stored {
     overtaken: u32,
     #[serde(default, skip_serializing_if = "is_default")]
     doubt: u32,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Owned {
+    version: Version,
+    group: Name,
 }
 
 #[derive(Debug)]
@@ -93,7 +99,7 @@ impl Chains {
     pub fn load(&mut self, record: &Record) -> Result<(), FormatError> {
         let name = record.key.as_deref().and_then(|it| str::from_utf8(it).ok()).unwrap_or_default();
         if name.starts_with("owned/") {
-            self.has_been_owned = true;
+            self.group = record.value.as_deref().map(format::decode).transpose()?.map(|it: Owned| it.group);
             return Ok(());
         }
         let key = name.rsplit('/').next().and_then(|it| it.parse().ok()).ok_or(FormatError::Foreign)?;
@@ -272,10 +278,11 @@ impl Chains {
     }
 
     /// The records that bring the holds topic up to date.
-    pub(super) fn take_changes(&mut self, partition: &Partition) -> Vec<Record> {
+    pub(super) fn take_changes(&mut self, partition: &Partition, group: &Name) -> Vec<Record> {
         let mut records = Vec::with_capacity(self.changed.len());
-        if !std::mem::replace(&mut self.has_been_owned, true) {
-            records.push(Record::new(format!("owned/{partition}"), Some("{\"version\":1}".into())));
+        if self.group.as_ref() != Some(group) {
+            let owned = Owned { version: Version, group: self.group.insert(group.clone()).clone() };
+            records.push(Record::new(format!("owned/{partition}"), Some(format::encode(&owned))));
         }
         for key in self.changed.drain() {
             let stored = self.by_key.get(&key).filter(|chain| chain.released < chain.length).map(|chain| Stored {

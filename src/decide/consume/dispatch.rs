@@ -70,9 +70,9 @@ impl Engine {
     }
 
     /// The number of a health check to make now. Hand it back to [`Engine::health_checked`].
-    pub fn next_health_check(&mut self) -> Option<u64> {
+    pub fn next_health_check(&mut self, now: Time) -> Option<u64> {
         self.site.topology.handler()?.health.as_ref()?;
-        self.breaker.begin_health_check()
+        self.breaker.begin_health_check(now)
     }
 
     /// The records of one call, and whether it must be the only one.
@@ -156,7 +156,7 @@ impl Engine {
         (entry.key, entry.has_turn) = (key, turn.is_some() && is_free);
         if let Some(retry) = inherited {
             (entry.calls, entry.uncertain) = (retry.calls, retry.uncertain);
-            entry.trouble = Some(Box::new(Trouble::inherit(&retry, &self.breaker, now)));
+            entry.trouble = Some(Box::new(Trouble::inherit(&retry, &self.site.topology.retry, &self.breaker, now)));
         }
         if is_free {
             entry.step = Step::Ready;
@@ -174,6 +174,7 @@ impl Engine {
         }
         let is_fresh = |index: &usize| self.entry(self.ready[*index]).is_some_and(|entry| entry.trouble.is_none());
         let fresh: Vec<_> = (0..self.ready.len()).filter(is_fresh).collect();
+        self.wants_witness = fresh.is_empty();
         if let Some(chosen) = self.dice.choice(fresh).or_else(|| self.dice.choice(0..self.ready.len())) {
             self.ready.swap(0, chosen);
         }
@@ -203,7 +204,7 @@ impl Engine {
             return None;
         }
 
-        let fault = self.objection(ticket);
+        let fault = self.objection(ticket, now);
         if fault.is_some() || self.is_gate() {
             self.flood.sent(now);
             self.conclude(ticket, fault, now);
@@ -251,11 +252,11 @@ impl Engine {
     }
 
     /// What makes the record a dead letter without any call.
-    pub(super) fn objection(&self, ticket: Ticket) -> Option<Box<Fault>> {
+    pub(super) fn objection(&self, ticket: Ticket, now: Time) -> Option<Box<Fault>> {
         let entry = self.entry(ticket)?;
         let own =
             |stage, (code, why)| Box::new(Fault::new(stage, Class::UnhandledProcessingError, Code::own(code), why));
-        if let Some(why) = self.quarantine_reason(ticket.lane, entry) {
+        if let Some(why) = self.quarantine_reason(ticket, now) {
             return Some(own(Stage::Operator, ("QUARANTINED", why)));
         }
         if entry.calls > 0 {
@@ -268,21 +269,23 @@ impl Engine {
             .or_else(|| Some(own(Stage::Output, self.output?.objection(&entry.record)?)))
     }
 
-    /// Makes a record wait for the backoff that it inherited, or for its doubt to be committed.
+    /// Makes a record wait for a backoff that it inherited, for the handler to be back, or for its doubt to be committed.
     fn park(&mut self, ticket: Ticket, now: Time) -> bool {
         let lane = &mut self.lanes[ticket.lane];
         let Some(entry) = lane.get(ticket.slot) else { return true };
-        let due = entry.trouble.as_ref().map(|it| it.due).filter(|&due| due > now);
+        let has_health_url = self.site.topology.handler().is_some_and(|it| it.health.is_some());
+        let due = entry.trouble.as_ref().and_then(|it| {
+            // Sent before the handler is known to be back, a record that kills it could never be blamed.
+            let awaits_recovery = it.suspect && has_health_url && !it.has_seen_recovery(&self.breaker);
+            Some(if awaits_recovery { it.due.max(now + self.site.topology.retry.backoff.0) } else { it.due })
+                .filter(|&due| due > now)
+        });
         let overtakes =
             entry.key.and_then(|key| Some((key, lane.chains.would_overtake(key, entry.replay.as_deref())?)));
         match (due, overtakes) {
             (Some(due), _) => {
-                let longest = now + self.site.topology.retry.max_backoff.0;
-                lane.get_mut(ticket.slot)
-                    .into_iter()
-                    .flat_map(|it| &mut it.trouble)
-                    .for_each(|it| it.due = due.min(longest));
-                self.timers.push(Reverse((due.min(longest), Wake::Record(ticket))));
+                self.breaker.want_health_check(now);
+                self.timers.push(Reverse((due, Wake::Record(ticket))));
             }
             (None, Some((key, before))) if lane.chains.doubt(key, before) => self.wait_for_commit(Wake::Record(ticket)),
             (None, _) => return false,
@@ -341,6 +344,6 @@ impl Engine {
     }
 
     fn is_nearly_full(&self) -> bool {
-        self.lanes.iter().map(|lane| lane.bytes).sum::<usize>() > super::WINDOW_BYTES / 4 * 3
+        self.bytes() > super::WINDOW_BYTES / 4 * 3
     }
 }

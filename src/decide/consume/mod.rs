@@ -41,7 +41,7 @@ use crate::model::steering::Steering;
 use crate::model::{Code, KeyHash, Name, Outgoing, Partition, Record, Time, TopicFacts};
 use crate::topology::Site;
 
-/// What the windows of all lanes may hold. Lanes that are stuck can double it, but no more.
+/// What the windows of all lanes may hold. Lanes that are stuck, and the search for a witness, can triple it.
 const WINDOW_BYTES: usize = 16 << 20;
 /// How long a full window may leave the handler idle before the lanes that fill it stop fetching.
 const STARVATION: Duration = Duration::from_millis(500);
@@ -72,6 +72,8 @@ pub struct Engine {
     flood: FloodGuard,
     steering: Steering,
     outbox: Outbox,
+    /// Nothing has succeeded since a record last failed.
+    wants_witness: bool,
     winding_down: bool,
     starved_since: Option<Time>,
     dice: fastrand::Rng,
@@ -125,6 +127,7 @@ impl Engine {
             flood: FloodGuard::new(topology.flood),
             steering: Steering::default(),
             outbox: Outbox::new(&site, dice.u64(..)),
+            wants_witness: false,
             winding_down: false,
             starved_since: None,
             dice,
@@ -133,7 +136,7 @@ impl Engine {
     }
 
     pub fn receive(&mut self, lane: usize, mut record: Record) {
-        let replay = Replay::unmark(&mut record, &self.site.layout.secret);
+        let replay = Replay::unmark(&mut record, &self.lanes[lane].partition, &self.site.layout.secret);
         self.lanes[lane].receive(Entry::new(record, replay));
     }
 
@@ -142,11 +145,25 @@ impl Engine {
         self.lanes[lane].reach(offset);
     }
 
-    /// Whether to take more records from the fetcher.
-    pub fn has_room(&self) -> bool {
+    /// How many more records to take from the fetcher at once.
+    pub fn room(&self) -> usize {
         let fetching = self.lanes.iter().filter(|lane| !lane.throttled);
         let (count, bytes) = fetching.fold((0, 0), |(count, bytes), lane| (count + 1, bytes + lane.bytes));
-        !self.winding_down && bytes < WINDOW_BYTES * count / self.lanes.len().max(1)
+        match bytes < WINDOW_BYTES * count / self.lanes.len().max(1) {
+            _ if self.winding_down => 0,
+            true => usize::MAX,
+            false => usize::from(self.seeks_witness()),
+        }
+    }
+
+    /// A failing record can be blamed only once a later one succeeds, and the window behind it may
+    /// be full of finished ones. So it stretches, by a record at a time.
+    fn seeks_witness(&self) -> bool {
+        self.wants_witness && self.breaker.is_idle() && self.bytes() < 3 * WINDOW_BYTES
+    }
+
+    fn bytes(&self) -> usize {
+        self.lanes.iter().map(|lane| lane.bytes).sum()
     }
 
     /// Lanes that should stop fetching (`None`), or fetch again from an offset.
@@ -156,9 +173,10 @@ impl Engine {
         let share = WINDOW_BYTES / self.lanes.len().max(1);
         let is_starved = self.starved_since.is_some_and(|since| now - since >= STARVATION);
         let is_tight = self.lanes.len() > 1 && (is_starved || self.lanes.iter().any(|lane| lane.throttled));
-        let mut changes = Vec::new();
+        let (seeks_witness, mut changes) = (self.seeks_witness(), Vec::new());
         for (index, lane) in self.lanes.iter_mut().enumerate().filter(|(_, lane)| lane.gap.is_none()) {
-            let throttled = if lane.throttled { lane.bytes > share / 2 } else { is_tight && lane.bytes > share };
+            let throttled =
+                !seeks_witness && if lane.throttled { lane.bytes > share / 2 } else { is_tight && lane.bytes > share };
             if std::mem::replace(&mut lane.throttled, throttled) != throttled {
                 changes.push((index, (!throttled).then_some(lane.next_offset)));
             }
@@ -212,7 +230,12 @@ impl Engine {
     /// When something falls due without any input.
     pub fn deadline(&self, now: Time) -> Option<Time> {
         let timer = self.timers.peek().map(|Reverse((at, _))| *at);
-        [timer, self.breaker.deadline(), self.flood.deadline()].into_iter().flatten().filter(|at| *at > now).min()
+        [timer, self.flood.deadline()]
+            .into_iter()
+            .chain(self.breaker.deadlines())
+            .flatten()
+            .filter(|at| *at > now)
+            .min()
     }
 
     /// Starts no new work, except what lies before a record that was already called. The next

@@ -82,7 +82,7 @@ impl Outbox {
     }
 
     pub fn add_holds(&mut self, lane: &mut Lane, site: &Site) {
-        for record in lane.chains.take_changes(&lane.partition) {
+        for record in lane.chains.take_changes(&lane.partition, &site.topology.source.group) {
             lane.touched = true;
             self.add(Outgoing::to_side(Side::Holds, site.layout.route(&lane.partition), record));
         }

@@ -28,6 +28,10 @@ impl Engine {
                 let ticket = Ticket { lane: index, slot: Slot::Inbox(replay.send) };
                 let is_for_others = replay.handler_version.is_some() && replay.handler_version != self.handler_version;
                 lane.replays.insert(replay.send, Entry::new(record, Some(replay)));
+                if is_for_others {
+                    // On a quiet topic, nothing else would tell us of a new release.
+                    self.breaker.want_health_check(now);
+                }
                 if self.winding_down || is_for_others {
                     self.finish(ticket, End::replayed(Replayed::Deferred), now);
                 } else if self.admit(ticket, now) {
@@ -78,16 +82,20 @@ impl Engine {
             let Some(lane) = self.lanes.iter().position(|lane| lane.partition == id.partition) else { continue };
             let Some(ticket) = self.lanes[lane].find(id.offset).map(|slot| Ticket { lane, slot }) else { continue };
             let has_failed = |it: &Entry| it.trouble.is_some() && matches!(it.step, Step::Ready | Step::Parked);
-            if let Some(fault) = self.entry(ticket).filter(|it| has_failed(it)).and_then(|_| self.objection(ticket)) {
+            if let Some(fault) =
+                self.entry(ticket).filter(|it| has_failed(it)).and_then(|_| self.objection(ticket, now))
+            {
                 self.conclude(ticket, Some(fault), now);
             }
         }
     }
 
-    pub(super) fn quarantine_reason(&self, lane: usize, entry: &Entry) -> Option<String> {
-        let is_this =
-            |id: &crate::model::CaseId| id.offset == entry.record.offset && id.partition == self.lanes[lane].partition;
-        let decision = &self.steering.quarantined.iter().find(|it| is_this(&it.id) && entry.replay.is_none())?.decision;
+    pub(super) fn quarantine_reason(&self, ticket: Ticket, now: Time) -> Option<String> {
+        let in_force =
+            self.steering.quarantined.iter().filter(|it| it.is_in_force(now) && matches!(ticket.slot, Slot::Window(_)));
+        let mut here = in_force.filter(|it| it.id.partition == self.lanes[ticket.lane].partition);
+        let decision =
+            &here.find(|it| self.entry(ticket).is_some_and(|entry| entry.record.offset == it.id.offset))?.decision;
         Some(format!("moved by {}: {}", decision.actor, decision.reason))
     }
 

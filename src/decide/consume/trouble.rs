@@ -86,15 +86,27 @@ impl Trouble {
     }
 
     /// Counts pass to the next owner. Evidence does not: that owner calls another replica.
-    pub fn inherit(retry: &status::Retry, breaker: &Breaker, now: Time) -> Self {
+    pub fn inherit(retry: &status::Retry, limits: &Retry, breaker: &Breaker, now: Time) -> Self {
         let (spent, age) = (retry.spent, Duration::from_millis(retry.age_ms));
         let fresh = Self::new(Code::own("EARLIER_FAILURE"), breaker, now);
-        Self { since: retry.since, due: retry.due, suspect: retry.suspect, spent, waits: spent, age, ..fresh }
+        Self {
+            since: retry.since,
+            due: retry.due.min(now + limits.max_backoff.0),
+            suspect: retry.suspect,
+            spent,
+            waits: spent,
+            age,
+            ..fresh
+        }
     }
 
     pub fn bequeath(&self, offset: i64, calls: u32, uncertain: bool) -> status::Retry {
         let Self { spent, since, due, suspect, .. } = *self;
         status::Retry { offset, calls, spent, age_ms: self.age.as_millis() as u64, since, due, uncertain, suspect }
+    }
+
+    pub fn has_seen_recovery(&self, breaker: &Breaker) -> bool {
+        breaker.has_succeeded(self.last_call) || breaker.was_healthy(self.last_call)
     }
 
     /// Notes the evidence as an attempt begins. Where health can be asked, only fresh evidence will do.

@@ -7,10 +7,11 @@ use foldhash::HashMap;
 
 use crate::model::directive::Replay;
 use crate::model::report::Refusal;
-use crate::model::{KeyHash, Record, Secret};
+use crate::model::{KeyHash, Partition, Record, Secret};
 
 #[derive(Debug)]
 pub struct LiveCheck {
+    partition: Partition,
     secret: Secret,
     /// The plan's own cases, by offset.
     cases: HashMap<i64, Original>,
@@ -18,6 +19,8 @@ pub struct LiveCheck {
     newest: HashMap<KeyHash, i64>,
     /// The next offset to read.
     pub position: i64,
+    /// The end to read up to. A new one is taken only when it is reached: open transactions hold a reader back.
+    pub target: Option<i64>,
     /// The log has just been read to its end.
     pub is_current: bool,
 }
@@ -31,11 +34,19 @@ struct Original {
 
 impl LiveCheck {
     /// `cases` are offsets, keys and timestamps.
-    pub(super) fn new(secret: Secret, cases: impl Iterator<Item = (i64, KeyHash, i64)>) -> Self {
+    pub(super) fn new(partition: Partition, secret: Secret, cases: impl Iterator<Item = (i64, KeyHash, i64)>) -> Self {
         let cases: HashMap<_, _> =
             cases.map(|(offset, key, timestamp)| (offset, Original { key, timestamp, is_in_log: false })).collect();
         let newest = cases.values().map(|it| (it.key, -1)).collect();
-        Self { secret, position: cases.keys().min().copied().unwrap_or(0), cases, newest, is_current: false }
+        Self {
+            partition,
+            secret,
+            position: cases.keys().min().copied().unwrap_or(0),
+            cases,
+            newest,
+            target: None,
+            is_current: false,
+        }
     }
 
     pub fn read(&mut self, mut record: Record) {
@@ -46,8 +57,9 @@ impl LiveCheck {
             Some(own) => own.is_in_log = true,
             // A replay is as old as the record that it repeats.
             None => {
-                *newest =
-                    (*newest).max(Replay::unmark(&mut record, &self.secret).map_or(record.offset, |it| it.id.offset))
+                *newest = (*newest).max(
+                    Replay::unmark(&mut record, &self.partition, &self.secret).map_or(record.offset, |it| it.id.offset),
+                )
             }
         }
     }
@@ -79,7 +91,11 @@ mod tests {
 
     /// Cases of key `k` at offsets 5 and 7, against a log of offsets, keys and timestamps.
     fn verdicts(log: &[(i64, &'static str, i64)]) -> [Result<(), Refusal>; 2] {
-        let mut check = LiveCheck::new(SECRET, [5, 7].into_iter().map(|offset| (offset, SECRET.hash(b"k"), 1)));
+        let mut check = LiveCheck::new(
+            Partition::new("orders", 0),
+            SECRET,
+            [5, 7].into_iter().map(|offset| (offset, SECRET.hash(b"k"), 1)),
+        );
         for &(offset, key, timestamp) in log {
             check.read(Record { offset, timestamp, ..Record::new(key, None) });
         }

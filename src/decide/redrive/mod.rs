@@ -154,7 +154,17 @@ impl Redriver {
             for (_, queue) in
                 queues.filter(|(_, it)| it.loaded.len() <= ahead / 2 && it.loaded_bytes <= AHEAD_BYTES / 2 / lanes)
             {
-                wanted.extend(queue.unloaded.iter().take(ahead).map(|(evidence, id)| (*evidence, id.clone())));
+                // Followers that wait for the canary, or one long chain, must not crowd out the other keys.
+                let mut by_key = HashMap::<_, usize>::default();
+                let is_due = |(_, id): &(&Evidence, &CaseId)| {
+                    let Some(task) = self.tasks.get(id) else { return false };
+                    let count = by_key.entry(task.key).or_default();
+                    *count += 1;
+                    !(task.is_follower && run.canary_room().is_some()) && *count <= ahead.div_ceil(2)
+                };
+                wanted.extend(
+                    queue.unloaded.iter().filter(is_due).take(ahead).map(|(evidence, id)| (*evidence, id.clone())),
+                );
             }
         }
         wanted.sort_unstable();

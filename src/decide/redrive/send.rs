@@ -163,6 +163,9 @@ impl Redriver {
         if key.is_none() || run.allows_stale() {
             return Choice::Send(None);
         }
+        if task.is_overtaken {
+            return if in_flight > 0 { Choice::Wait } else { Choice::Refuse(Refusal::Stale) };
+        }
         // The key's newer records may be on another partition, where neither we nor the owner look.
         if source.partitions != task.origin.partitions {
             return if in_flight > 0 { Choice::Wait } else { Choice::Refuse(Refusal::OrderUnknown) };
@@ -182,7 +185,7 @@ impl Redriver {
         let own = self.tasks.iter().filter(|(id, task)| task.run == *name && id.partition == *partition);
         let cases = own.filter_map(|(id, task)| Some((id.offset, task.key?, task.origin.timestamp)));
         if let Some(queue) = self.runs.get_mut(name).and_then(|run| run.queues.get_mut(partition)) {
-            queue.check = Some(LiveCheck::new(self.site.layout.secret, cases));
+            queue.check = Some(LiveCheck::new(partition.clone(), self.site.layout.secret, cases));
         }
     }
 
@@ -197,7 +200,10 @@ impl Redriver {
             round: task.round,
             send: self.serial,
             plan: task.run.clone(),
-            handler_version: run.plan().and_then(|plan| plan.terms.handler_version.clone()),
+            handler_version: run
+                .plan()
+                .filter(|_| !task.is_follower)
+                .and_then(|plan| plan.terms.handler_version.clone()),
             timestamp: task.origin.timestamp,
             place: task.place,
             even_if_stale: run.allows_stale(),

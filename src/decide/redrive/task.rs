@@ -19,6 +19,7 @@ pub(super) struct Task {
     pub origin: Origin,
     pub evidence: Evidence,
     pub is_follower: bool,
+    pub is_overtaken: bool,
     /// Its owner has no chain for it.
     pub needs_check: bool,
     pub phase: Phase,
@@ -50,6 +51,7 @@ impl Task {
             origin: case.origin,
             evidence: case.evidence,
             is_follower: case.state == State::Held,
+            is_overtaken: case.overtaken,
             needs_check: case.place.is_none(),
             phase: Phase::Gone,
         })

@@ -111,9 +111,13 @@ fn stable_offsets(
 /// Where a partition with no committed offset begins. `None` is the start of its log.
 fn first_offset(shared: &Shared, partition: &Partition, chains: &Chains) -> Result<Option<i64>> {
     let topology = &shared.site.topology;
-    // Its offset has expired or its topic was made again, or it was added later. Nothing is skipped.
-    let Some(&end) = shared.site.layout.source_ends.get(partition).filter(|_| !chains.has_been_owned) else {
-        return Ok(None);
+    let end = match (&chains.group, shared.site.layout.source_ends.get(partition)) {
+        (None, Some(&end)) => end,
+        (Some(earlier), _) if *earlier != topology.source.group => {
+            shared.cluster.ends(std::slice::from_ref(partition))?[0]
+        }
+        // Its offset has expired or its topic was made again, or it was added later. Nothing is skipped.
+        _ => return Ok(None),
     };
     match topology.source.start {
         Some(StartAt::Earliest) => Ok(None),

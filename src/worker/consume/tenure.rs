@@ -102,8 +102,8 @@ impl Tenure<'_> {
                 let answered = caller.call(caller.prepare(self.engine.deliveries(&call)), now);
                 calls.push(answered.map(move |answered| (call, answered)));
             }
-            if let Some((number, caller)) = self.engine.next_health_check().zip(caller) {
-                health_checks.push(caller.is_healthy(now).map(move |passed| (number, passed)));
+            if let Some((number, caller)) = self.engine.next_health_check(now).zip(caller) {
+                health_checks.push(caller.check_health(now).map(move |answer| (number, answer)));
             }
             if self.write(now) {
                 return Ok(());
@@ -128,8 +128,8 @@ impl Tenure<'_> {
                         self.answer(call, answered);
                         false
                     }
-                    Some((number, passed)) = health_checks.next() => {
-                        self.engine.health_checked(number, passed);
+                    Some((number, (passed, version))) = health_checks.next() => {
+                        self.engine.health_checked(number, passed, version.as_deref(), self.clock.now());
                         false
                     }
                     () = &mut timer => {
@@ -159,7 +159,7 @@ impl Tenure<'_> {
     }
 
     fn has_room(&self) -> bool {
-        self.engine.has_room() && self.committer.has_room()
+        self.engine.room() > 0 && self.committer.has_room()
     }
 
     /// True unless the reader is known to be empty.
@@ -168,7 +168,7 @@ impl Tenure<'_> {
             return Ok(true);
         }
         let mut gaps = Vec::new();
-        let has_more = self.source.poll(Duration::ZERO, |lane, fetched| -> Result<()> {
+        let has_more = self.source.poll_some(self.engine.room(), Duration::ZERO, |lane, fetched| -> Result<()> {
             match fetched {
                 Fetched::Record(record) => self.engine.receive(lane, record),
                 Fetched::End(offset) => self.engine.reach(lane, offset),

@@ -1,0 +1,57 @@
+//! The demo's application. Its first release does not know the Swiss franc.
+
+use std::collections::HashSet;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::Result;
+use axum::extract::State;
+use axum::http::{HeaderMap, HeaderValue, StatusCode};
+use axum::response::IntoResponse;
+use bytes::Bytes;
+use serde_json::{Value, json};
+
+pub(super) const BROKEN: &str = "1.14.2";
+pub(super) const FIXED: &str = "1.14.3";
+
+pub(super) struct Billing {
+    pub url: String,
+    ledger: Arc<Ledger>,
+}
+
+#[derive(Default)]
+struct Ledger {
+    is_fixed: AtomicBool,
+    /// By idempotency key, so that a repeated call bills nobody twice.
+    billed: Mutex<HashSet<Option<HeaderValue>>>,
+}
+
+impl Billing {
+    pub fn start() -> Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))?;
+        let (url, ledger) = (format!("http://{}/orders", listener.local_addr()?), Arc::new(Ledger::default()));
+        let routes = axum::Router::new().route("/orders", axum::routing::post(bill)).with_state(ledger.clone());
+        std::thread::spawn(move || runtime.block_on(async { axum::serve(listener, routes).await }));
+        Ok(Self { url, ledger })
+    }
+
+    pub fn ship_fix(&self) {
+        self.ledger.is_fixed.store(true, Relaxed);
+    }
+
+    pub fn billed(&self) -> usize {
+        self.ledger.billed.lock().unwrap_or_else(PoisonError::into_inner).len()
+    }
+}
+
+async fn bill(State(ledger): State<Arc<Ledger>>, headers: HeaderMap, body: Bytes) -> impl IntoResponse {
+    let is_fixed = ledger.is_fixed.load(Relaxed);
+    let version = [("inquest-handler-version", if is_fixed { FIXED } else { BROKEN })];
+    if !is_fixed && serde_json::from_slice::<Value>(&body).is_ok_and(|order| order["currency"] == "CHF") {
+        let problem = json!({"code": "UNKNOWN_CURRENCY", "message": "no exchange rate for CHF"});
+        return (StatusCode::UNPROCESSABLE_ENTITY, version, problem.to_string());
+    }
+    ledger.billed.lock().unwrap_or_else(PoisonError::into_inner).insert(headers.get("idempotency-key").cloned());
+    (StatusCode::OK, version, String::new())
+}
