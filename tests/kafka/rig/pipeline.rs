@@ -56,7 +56,8 @@ impl Pipeline {
     fn new(broker: Arc<Broker>, partitions: i32) -> Self {
         let name = format!("t{:012x}", fastrand::u64(..1 << 48));
         let source = format!("{name}.orders");
-        broker.create(&source, partitions, &[]);
+        // Some records have old timestamps.
+        broker.create(&source, partitions, &[("retention.ms", "-1")]);
         let topology = json!({
             "name": name,
             "kafka": {
@@ -374,6 +375,12 @@ impl Pipeline {
 
 impl Drop for Pipeline {
     fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!(
+                "--- status\n{:?}",
+                self.try_cli(&["consumer", "status"]).map(Value::from).map(|it| it.to_string())
+            );
+        }
         for (number, process) in self.processes.lock().unwrap().iter().enumerate() {
             process.kill();
             if std::thread::panicking() {

@@ -4,7 +4,7 @@ use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use super::{GOOD, POISON, Pipeline, Record};
+use super::{GOOD, POISON, Pipeline, Record, retry};
 
 /// A record's key is its number, and one in 50 is poison.
 pub struct Traffic<'a> {
@@ -36,7 +36,10 @@ impl<'a> Traffic<'a> {
     #[track_caller]
     pub fn wait_for_progress(&self) {
         let before = self.pipeline.offsets();
-        super::until("progress", || self.pipeline.offsets().iter().zip(&before).all(|(now, then)| *now > then + 25));
+        retry(&format!("progress from {before:?}"), || match self.pipeline.offsets() {
+            now if now.iter().zip(&before).all(|(now, then)| *now > then + 25) => Ok(()),
+            now => Err(format!("{now:?}")),
+        });
     }
 
     /// Returns how many records were sent, once all are committed.
