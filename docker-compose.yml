@@ -2,7 +2,7 @@
 #
 #   docker compose up --build --detach
 #   echo 'ada:{"order_id":"1","currency":"GBP","total_cents":950}' | kcat -P -K: -b 127.0.0.1:9092 -t orders
-#   docker compose exec inquest inquest cases list
+#   docker compose exec inquest inquest cases key ada
 #   CURRENCIES=EUR,USD,GBP docker compose up --detach billing   # ships the fix
 name: inquest
 

@@ -1,1 +1,183 @@
+use serde_json::{Value, json};
 
+use super::*;
+use crate::case::plan::PlanState;
+use crate::model::envelope::Runtime;
+use crate::model::format::Version;
+use crate::model::letter::{Draft, Writer};
+use crate::model::report::{Replayed, Report, Reports};
+use crate::model::{Class, Code, Failure, Fault, Layout, Place, Secret, Stage};
+use crate::topology::{Provided, Topology};
+
+/// A docket, and the case topic that it has written.
+struct Bench {
+    docket: Docket,
+    journal: Vec<Record>,
+    inputs: i64,
+}
+
+impl Bench {
+    fn new(ordering: &str) -> Self {
+        let text = format!(
+            "{{name: t, kafka: {{bootstrap.servers: b}}, source: {{topics: [o]}}, ordering: {ordering}, output: {{topic: v}}}}"
+        );
+        let topology = Topology::parse(&text, &Provided::default()).unwrap();
+        let layout = Layout { version: Version, secret: Secret([1; 16]), width: 1, source_ends: BTreeMap::new() };
+        let mut docket = Docket::new(Arc::new(Site { topology, layout, record_limit: 1 << 20 }));
+        docket.loaded(0);
+        Self { docket, journal: Vec::new(), inputs: 0 }
+    }
+
+    /// A dead letter of the key `SECRET-KEY`. It is a held one if its place is past the first.
+    fn dead(&mut self, offset: i64, value: &'static str, index: Option<u32>) {
+        let fault = Fault::new(Stage::Handler, Class::BusinessValidationFailed, Code::own("BAD"), "SECRET-TEXT".into());
+        let failure = Failure { fault, attempts: 1, uncertain: false, first_failed_at: Time(0), last_failed_at: Time(0) };
+        let draft = Draft {
+            partition: &Partition::new("o", 0),
+            partitions: 1,
+            record: Record { offset, ..Record::new("SECRET-KEY", Some(value.into())) },
+            failure: index.is_none_or(|it| it == 0).then_some(failure),
+            place: index.map(|index| Place { chain: 1, index, holds: true }),
+            runtime: Runtime { consumer: "t".into(), handler_version: None, destination: "v".into() },
+            now: Time(0),
+        };
+        self.inputs += 1;
+        let write = |record| self.docket.dead_letter(0, Record { offset: self.inputs, ..record }, Time(0)).unwrap();
+        Writer::new(Vec::new(), Secret([1; 16]), 1 << 20, 0).write(draft, write);
+        self.flush();
+    }
+
+    fn report(&mut self, id: &str, result: Replayed) {
+        let report = Report::Replay { id: id.parse().unwrap(), round: self.case(id).round, send: 0, result };
+        let value = Some(format::encode(&Reports { version: Version, reports: vec![report] }));
+        self.docket.reports(&Record { value, ..Record::default() }, Time(0)).unwrap();
+        self.flush();
+    }
+
+    /// The reason, if it was refused.
+    fn send(&mut self, kind: &str, mut command: Value) -> Option<String> {
+        self.inputs += 1;
+        (command["id"], command["type"]) = (self.inputs.to_string().into(), kind.into());
+        command["actor"] = command.get("actor").cloned().unwrap_or("planner".into());
+        self.docket.command(&Record { value: Some(command.to_string().into()), ..Record::default() }, Time(0));
+        self.flush();
+        let receipt = self.journal.iter().rev().find_map(|it| match Entry::read(it).unwrap() {
+            Entry::Receipt(receipt) => Some(receipt),
+            _ => None,
+        });
+        receipt.unwrap().error
+    }
+
+    fn plan(&mut self, select: Value) -> Option<String> {
+        self.send("redrive.plan", json!({"plan": "p", "select": select, "fix": "it", "rate": {"records": 1}}))
+    }
+
+    fn approve(&mut self, actor: &str) -> Option<String> {
+        let digest = self.docket.plans().next().unwrap().digest;
+        self.send("redrive.approve", json!({"plan": "p", "digest": digest, "actor": actor}))
+    }
+
+    fn close(&mut self, id: &str) -> Option<String> {
+        self.send("cases.close", json!({"select": {"ids": [id]}, "outcome": "superseded", "reason": "old"}))
+    }
+
+    fn flush(&mut self) {
+        let write = |outgoing: Outgoing| {
+            self.journal.push(outgoing.record);
+            Ok::<_, ()>(())
+        };
+        self.docket.flush(Time(0), write).unwrap();
+    }
+
+    fn case(&self, id: &str) -> &Case {
+        self.docket.cases().find(|case| case.id.to_string() == id).unwrap()
+    }
+}
+
+#[test]
+fn the_same_record_is_the_same_case_and_another_at_its_offset_is_not() {
+    let mut bench = Bench::new("none");
+    for value in ["a", "a", "b"] {
+        bench.dead(7, value, None);
+    }
+    assert_eq!((bench.case("o/0/7").copies.len(), bench.case("o/0/7~2").copies.len()), (1, 0));
+}
+
+#[test]
+fn a_plan_needs_a_second_person_and_then_claims_its_cases() {
+    let mut bench = Bench::new("none");
+    bench.dead(0, "a", None);
+    assert_eq!(bench.plan(json!({"code": "BAD"})), None);
+    assert!(bench.approve("Planner").unwrap().contains("author"));
+    assert_eq!(bench.approve("lead"), None);
+    assert!(bench.close("o/0/0").unwrap().contains("claimed"));
+    assert!(bench.send("cases.verify", json!({"select": {"all": true}, "evidence": "x"})).is_some());
+
+    bench.report("o/0/0", Replayed::Delivered { released: false });
+    assert_eq!(bench.docket.plans().next().unwrap().state, PlanState::Completed);
+    assert_eq!(bench.send("cases.verify", json!({"select": {"all": true}, "evidence": "x"})), None);
+    assert_eq!(bench.case("o/0/0").history.len(), 7);
+}
+
+#[test]
+fn the_middle_of_a_chain_names_its_blocker_and_closing_that_drains_the_rest() {
+    let mut bench = Bench::new("hold");
+    for (index, offset) in (0..).zip([9, 10, 100]) {
+        bench.dead(offset, "a", Some(index));
+    }
+    assert!(bench.plan(json!({"ids": ["o/0/10"]})).unwrap().contains("behind o/0/9"));
+    assert_eq!(bench.close("o/0/9"), None);
+    assert!(bench.case("o/0/10").claim.is_some() && bench.case("o/0/100").claim.is_some());
+
+    let cause = bench.case("o/0/9").cause.as_deref().unwrap().clone();
+    bench.report("o/0/10", Replayed::Failed(cause));
+    assert!(bench.case("o/0/10").blocks_its_key() && bench.case("o/0/100").claim.is_none());
+}
+
+#[test]
+fn a_held_record_older_than_its_chain_is_marked_overtaken() {
+    let mut bench = Bench::new("hold");
+    bench.dead(5, "a", Some(0));
+    bench.dead(2, "read again after a reset", Some(1));
+    assert!(bench.case("o/0/2").overtaken);
+}
+
+#[test]
+fn history_is_capped_and_no_key_or_error_text_is_stored() {
+    let mut bench = Bench::new("none");
+    bench.dead(0, "SECRET-VALUE", None);
+    for _ in 0..50 {
+        assert_eq!(bench.send("cases.note", json!({"select": {"key": "SECRET-KEY"}, "note": "seen"})), None);
+    }
+    for select in [json!("SECRET-KEY"), json!({"key": ["SECRET-KEY"]}), json!({"key_hex": "SECRET-KEY"})] {
+        assert!(bench.send("cases.note", json!({"select": select, "note": "seen"})).is_some());
+    }
+    assert_eq!((bench.case("o/0/0").history.len(), bench.case("o/0/0").steps_dropped), (32, 19));
+    assert!(bench.journal.iter().flat_map(|it| &it.value).all(|json| !String::from_utf8_lossy(json).contains("SECRET")));
+}
+
+#[test]
+fn a_bad_command_is_refused_by_name() {
+    let mut bench = Bench::new("none");
+    bench.dead(0, "a", None);
+    for (kind, command, named) in [
+        ("cases.clsoe", json!({}), "cases.close"),
+        ("cases.erase", json!({}), "this release"),
+        ("cases.note", json!({"select": {}, "note": "x"}), "empty"),
+        ("cases.note", json!({"select": {"cdoe": "X"}, "note": "x"}), "cdoe"),
+        ("cases.note", json!({"select": {"all": true}, "note": "x", "extra": 1}), "extra"),
+        ("cases.note", json!({"select": {"ids": ["o/0/1"]}, "note": "x"}), "o/0/1"),
+        ("cases.note", json!({"select": {"since": "2027-01-02 10:00"}, "note": "x"}), "zone"),
+        ("cases.close", json!({"select": {"all": true}, "reason": "x"}), "outcome"),
+        ("redrive.plan", json!({"plan": "p", "select": {"all": true}, "fix": "x", "rate": {"records": 0}}), "rate"),
+    ] {
+        let why = bench.send(kind, command).unwrap();
+        assert!(why.contains(named), "{why}");
+    }
+}
+
+#[test]
+fn a_record_of_a_newer_format_stops_the_load() {
+    let record = Record::new("case/o/0/0", Some(r#"{"version": 2}"#.into()));
+    assert_eq!(Bench::new("none").docket.load(&record), Err(FormatError::Newer(2)));
+}
