@@ -44,8 +44,14 @@ impl Producer {
     /// Fences every earlier producer with this `id`. `limits` spans the size limits of its topics.
     pub fn transactional(config: &Config, id: &str, timeout: Duration, limits: Range<usize>) -> Result<Self> {
         let milliseconds = timeout.as_millis().to_string();
-        let mut producer =
-            Self::new(config, &[("transactional.id", id), ("transaction.timeout.ms", &milliseconds)], limits)?;
+        // Bootstrapping again retires the brokers, but not the cached group coordinator, and sending
+        // offsets would wait on that one for ever. A producer that fails is replaced anyway.
+        let own = [
+            ("transactional.id", id),
+            ("transaction.timeout.ms", &milliseconds),
+            ("metadata.recovery.strategy", "none"),
+        ];
+        let mut producer = Self::new(config, &own, limits)?;
         let wait = native::millis(config.transaction_timeout());
         // SAFETY: the client is alive.
         unsafe { native::check("begin transactions", rd::rd_kafka_init_transactions(producer.client.get(), wait))? };

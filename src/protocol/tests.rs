@@ -46,14 +46,21 @@ fn each_status_has_its_verdict_unless_the_topology_says_otherwise() {
 fn an_error_body_names_the_failure_and_free_text_is_never_a_code() {
     with_handler(|handler| {
         let fault = |status, body: Value| parts(verdict(handler, &reply(status, &body.to_string()))).1.unwrap();
-        let own = fault(500, json!({
-            "code": "LEDGER_DOWN", "class": "downstream-access-denied", "dependency": "ledger", "exception": "SqlError",
-            "stack": ["at connect(password=hunter2)", "x".repeat(20_000)], "effects": ["email sent"],
-        }));
-        assert_eq!((own.code.as_str(), own.class, own.effects.len()), ("LEDGER_DOWN", Class::DownstreamAccessDenied, 1));
+        let own = fault(
+            500,
+            json!({
+                "code": "LEDGER_DOWN", "class": "downstream-access-denied", "dependency": "ledger", "exception": "SqlError",
+                "stack": ["at connect(password=hunter2)", "x".repeat(20_000)], "effects": ["email sent"],
+            }),
+        );
+        assert_eq!(
+            (own.code.as_str(), own.class, own.effects.len()),
+            ("LEDGER_DOWN", Class::DownstreamAccessDenied, 1)
+        );
         assert!(own.stack.is_some_and(|it| it.len() <= 8192 && it.starts_with("at connect(password=[removed])")));
 
-        let problem = fault(422, json!({"type": "https://example.com/out-of-credit", "title": "No credit", "detail": "30"}));
+        let problem =
+            fault(422, json!({"type": "https://example.com/out-of-credit", "title": "No credit", "detail": "30"}));
         assert_eq!((problem.code.as_str(), &*problem.message), ("out-of-credit", "No credit: 30"));
         let wordy = fault(422, json!({"code": "order 17 is bad"}));
         assert_eq!((wordy.code.as_str(), &*wordy.message), ("HTTP_422", "order 17 is bad"));
@@ -82,8 +89,11 @@ fn a_batch_keeps_every_digit_and_only_a_real_answer_counts() {
         assert_eq!(serde_json::from_slice::<Value>(&body).unwrap()["records"][1]["key_base64"], "/w==");
         assert!(body.ends_with(b"\"value\":[12345678901234567890123]}]}"));
 
-        let outcome = |body| batch::outcome(handler, &reply(200, body), (0..2).map(|it: i32| partition.case(it.into())));
-        let Outcome::Each(verdicts) = outcome(r#"{"failures": [{"id": "o/0/1", "verdict": "reject"}]}"#) else { panic!() };
+        let outcome =
+            |body| batch::outcome(handler, &reply(200, body), (0..2).map(|it: i32| partition.case(it.into())));
+        let Outcome::Each(verdicts) = outcome(r#"{"failures": [{"id": "o/0/1", "verdict": "reject"}]}"#) else {
+            panic!()
+        };
         assert!(matches!(verdicts[..], [Verdict::Ok, Verdict::Reject(_)]));
         for miswired in ["<html>", "{}", r#"{"failures": [{"id": "o/0/9", "verdict": "reject"}]}"#] {
             assert!(matches!(outcome(miswired), Outcome::Whole(Verdict::Unavailable(it)) if it.sign.is_blameless()));

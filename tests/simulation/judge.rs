@@ -72,7 +72,10 @@ pub fn promises(world: &mut World) -> Result<(), String> {
         );
         let outcome = cases.get(&(*partition, *offset)).and_then(|case| case.outcome);
         let refusal = cases.get(&(*partition, *offset)).and_then(|case| case.refusal);
-        require!(site.topology.ordering != Ordering::Hold || refusal.is_none(), "a record got out of order past {serial}");
+        require!(
+            site.topology.ordering != Ordering::Hold || refusal.is_none(),
+            "a record got out of order past {serial}"
+        );
         let is_solved = matches!(outcome, Some(Outcome::Recovered | Outcome::Delivered));
         require!(!is_solved || landings > 0, "the case of {serial} is solved, but it never landed");
         require!(

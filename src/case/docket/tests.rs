@@ -31,7 +31,8 @@ impl Bench {
     /// A dead letter of the key `SECRET-KEY`. It is a held one if its place is past the first.
     fn dead(&mut self, offset: i64, value: &'static str, index: Option<u32>) {
         let fault = Fault::new(Stage::Handler, Class::BusinessValidationFailed, Code::own("BAD"), "SECRET-TEXT".into());
-        let failure = Failure { fault, attempts: 1, uncertain: false, first_failed_at: Time(0), last_failed_at: Time(0) };
+        let failure =
+            Failure { fault, attempts: 1, uncertain: false, first_failed_at: Time(0), last_failed_at: Time(0) };
         let draft = Draft {
             partition: &Partition::new("o", 0),
             partitions: 1,
@@ -153,7 +154,9 @@ fn history_is_capped_and_no_key_or_error_text_is_stored() {
         assert!(bench.send("cases.note", json!({"select": select, "note": "seen"})).is_some());
     }
     assert_eq!((bench.case("o/0/0").history.len(), bench.case("o/0/0").steps_dropped), (32, 19));
-    assert!(bench.journal.iter().flat_map(|it| &it.value).all(|json| !String::from_utf8_lossy(json).contains("SECRET")));
+    assert!(
+        bench.journal.iter().flat_map(|it| &it.value).all(|json| !String::from_utf8_lossy(json).contains("SECRET"))
+    );
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use tokio::sync::Notify;
@@ -138,7 +139,11 @@ impl Committer {
                 }
                 Ok(producer)
             };
-            let producer = work().map_err(|error| report.send(Err(error))).ok();
+            let producer = match work().map_err(|error| report.send(Err(error))) {
+                // We were given up on, and another producer has this id by now.
+                Err(Err(_)) => return None,
+                result => result.ok(),
+            };
             bell.notify_one();
             // Starting another producer aborts the transaction, which would otherwise stall its readers.
             if is_open || producer.is_none() { identity.producer(&shared).ok() } else { producer }
@@ -172,8 +177,12 @@ impl Committer {
         }
     }
 
-    pub fn finish(self, writer: &mut Writer) {
+    /// A thread that hangs in the client is left behind, and the next producer fences it.
+    pub fn finish(self, writer: &mut Writer, patience: Duration) {
         drop(self.jobs);
-        writer.producer = self.thread.join().ok().flatten();
+        let ended = std::iter::repeat_with(|| self.results.recv_timeout(patience)).find_map(Result::err);
+        if ended == Some(mpsc::RecvTimeoutError::Disconnected) {
+            writer.producer = self.thread.join().ok().flatten();
+        }
     }
 }

@@ -60,7 +60,7 @@ pub(super) async fn serve(
         leave_by: None,
     };
     let result = tenure.run(caller).await;
-    tenure.committer.finish(writer);
+    tenure.committer.finish(writer, shared.cluster.config.transaction_timeout());
     result
 }
 
@@ -213,6 +213,10 @@ impl Tenure<'_> {
         // The group may have given our partitions away, and has not had time to tell us.
         if now - self.chores_at > self.shared.cluster.config.session_timeout() / 2 {
             bail!("this process was stalled for {:?}", now - self.chores_at);
+        }
+        // Sending offsets has no time limit of its own while the client waits for a coordinator.
+        if self.is_committing && now - self.sealed_at > 3 * self.shared.cluster.config.transaction_timeout() {
+            bail!("a commit has hung for {:?}", now - self.sealed_at);
         }
         self.chores_at = now + CHORES_INTERVAL;
         let has_grown = self.survey.update(&self.engine, now)?;
