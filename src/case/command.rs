@@ -1,36 +1,15 @@
-//! What operators write to the control topic, and the result that the controller stores.
+//! What operators write to the control topic.
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde::Deserialize;
+use serde_json::Value;
 
 use super::Outcome;
-use super::plan::{Destination, Rate, Stale, Stop};
+use super::plan::{Rate, Terms};
 use super::select::Select;
-use crate::model::failure::capped;
-use crate::model::format::Version;
+use super::triage::{Reach, Transform};
 use crate::model::time::Period;
-use crate::model::{Digest, KeyHash, Name, Time, nearest};
-
-pub const LARGEST: usize = 200 << 10;
-const LONGEST_NAME: usize = 128;
-const LONGEST_TEXT: usize = 2000;
-
-/// Types of the public contract that this release does not have.
-const NOT_BUILT: [&str; 12] = [
-    "cases.classify",
-    "cases.assign",
-    "cases.fix",
-    "cases.repair",
-    "cases.reopen",
-    "cases.erase",
-    "cases.acknowledge",
-    "cases.review",
-    "cases.effect",
-    "cases.legal_hold",
-    "redrive.rate",
-    "redrive.stop",
-];
+use crate::model::{Class, Digest, Name, Time};
 
 /// One value of the control topic.
 #[derive(Debug, JsonSchema)]
@@ -50,49 +29,104 @@ pub struct Command {
 #[serde(deny_unknown_fields)]
 #[schemars(tag = "type", !deny_unknown_fields)]
 pub enum Action {
+    /// Say that someone has picked cases up.
+    #[serde(rename = "cases.acknowledge")]
+    Acknowledge { select: Select, note: Option<String> },
+    /// Give cases an owner, a tier or an incident.
+    #[serde(rename = "cases.assign")]
+    Assign(Assignment),
+    /// Say what is wrong with cases, and whose they are.
+    #[serde(rename = "cases.classify")]
+    Classify(Assignment),
+    /// Add a note to the history of cases.
     #[serde(rename = "cases.note")]
     Note { select: Select, note: String },
+    /// Record an effect that is already committed, which keeps cases out of plans.
+    #[serde(rename = "cases.effect")]
+    Effect {
+        select: Select,
+        /// What has already been committed.
+        effect: Name,
+    },
+    /// Record that a fix is available.
+    #[serde(rename = "cases.fix")]
+    Fix { select: Select, fix: String },
+    /// Write a corrected value beside each original.
+    #[serde(rename = "cases.repair")]
+    Repair(Mending),
+    /// Accept or withdraw repairs.
+    #[serde(rename = "cases.review")]
+    Review {
+        select: Select,
+        /// False withdraws the repairs. The default is true.
+        accept: Option<bool>,
+        /// If given, the repairs must be the ones with this digest.
+        digest: Option<Digest>,
+        note: Option<String>,
+    },
+    /// Close replayed cases as recovered, on evidence.
     #[serde(rename = "cases.verify")]
     Verify { select: Select, evidence: String },
+    /// Close cases by decision, which releases their followers.
     #[serde(rename = "cases.close")]
     Close { select: Select, outcome: Outcome, reason: String },
+    /// Open closed or replayed cases again.
+    #[serde(rename = "cases.reopen")]
+    Reopen { select: Select, reason: String },
+    /// Keep cases from being erased or removed.
+    #[serde(rename = "cases.legal_hold")]
+    LegalHold {
+        select: Select,
+        reason: String,
+        /// Ends the hold.
+        #[serde(default)]
+        release: bool,
+    },
+    /// Delete the payloads and repairs of closed cases.
+    #[serde(rename = "cases.erase")]
+    Erase { select: Select, reason: String },
+    /// Freeze a set of cases, and the terms of their replay.
     #[serde(rename = "redrive.plan")]
     Plan {
         plan: Name,
         select: Select,
-        /// What has changed, so that a replay should now succeed.
-        fix: String,
-        /// Only replicas on this version deliver the plan.
-        handler_version: Option<Name>,
-        rate: Rate,
-        /// How many replays must succeed before the rest go. The default is 10.
-        canary: Option<u32>,
+        /// Changes nothing, and puts the plan in the command's result.
         #[serde(default)]
-        stop: Stop,
-        #[serde(default)]
-        stale: Stale,
-        #[serde(default)]
-        include_uncertain: bool,
-        #[serde(default)]
-        destination: Destination,
+        dry_run: bool,
+        #[schemars(flatten)]
+        terms: Box<Terms>,
     },
+    /// Approve exactly this plan, which starts it.
     #[serde(rename = "redrive.approve")]
     Approve { plan: Name, digest: Digest },
+    /// Pause a plan.
     #[serde(rename = "redrive.pause")]
     PausePlan { plan: Name, reason: Option<String> },
+    /// Resume a plan, or with none named, the drains and policies after a stop.
     #[serde(rename = "redrive.resume")]
-    ResumePlan { plan: Name, reason: Option<String> },
+    ResumePlan { plan: Option<Name>, reason: Option<String> },
+    /// Change a plan's rate, up to its approved ceiling.
+    #[serde(rename = "redrive.rate")]
+    SetRate { plan: Name, rate: Rate, reason: Option<String> },
+    /// End a plan, and give its cases back.
     #[serde(rename = "redrive.cancel")]
     CancelPlan { plan: Name, reason: Option<String> },
+    /// Pause every plan, and stop all drains and policies.
+    #[serde(rename = "redrive.stop")]
+    Stop { reason: Option<String> },
+    /// Stop delivery on every replica, until it is resumed.
     #[serde(rename = "consumer.pause")]
     Pause { reason: String },
+    /// End a pause.
     #[serde(rename = "consumer.resume")]
     Resume { reason: Option<String> },
-    /// `select` takes only `ids` here, since the records are not cases yet.
+    /// Move stuck records to the dead-letter topic. `select` takes only `ids`.
     #[serde(rename = "consumer.quarantine")]
     Quarantine { select: Select, reason: String },
+    /// Go on from the start of a partition whose unread records have expired.
     #[serde(rename = "consumer.accept_gap")]
     AcceptGap { topic: Name, partition: i32, reason: String },
+    /// Turn flood control off for a while, to let a bad batch through.
     #[serde(rename = "consumer.allow_flood")]
     AllowFlood {
         reason: String,
@@ -101,16 +135,72 @@ pub enum Action {
     },
 }
 
+// What is left out stays as it is.
+#[derive(Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(!deny_unknown_fields)]
+pub struct Assignment {
+    pub select: Select,
+    /// The class of the failure.
+    pub class: Option<Class>,
+    /// How far the fault goes.
+    pub reach: Option<Reach>,
+    /// Who fixes it.
+    pub owner: Option<Name>,
+    /// Who decides what becomes of it.
+    pub business_owner: Option<Name>,
+    /// One of the topology's tiers.
+    pub tier: Option<Name>,
+    /// Its id in an outside system.
+    pub incident: Option<Name>,
+    /// What will keep it from happening again.
+    pub prevention: Option<Name>,
+    pub note: Option<String>,
+}
+
+// It has one of `patch`, `payload` and `payload_base64`.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(!deny_unknown_fields)]
+pub struct Mending {
+    pub select: Select,
+    /// A JSON Patch (RFC 6902) for each original value.
+    pub patch: Option<Value>,
+    /// The new value: text is taken as it is, and anything else as JSON.
+    pub payload: Option<Value>,
+    pub payload_base64: Option<String>,
+    #[serde(default)]
+    pub transform: Transform,
+    pub reason: Name,
+}
+
+impl Mending {
+    /// The fields that hold a payload, which must not be stored or quoted.
+    pub const FIELDS: [&str; 3] = ["patch", "payload", "payload_base64"];
+}
+
 impl Action {
-    pub const TYPES: [&str; 13] = [
+    pub const TYPES: [&str; 25] = [
+        "cases.acknowledge",
+        "cases.assign",
+        "cases.classify",
         "cases.note",
+        "cases.effect",
+        "cases.fix",
+        "cases.repair",
+        "cases.review",
         "cases.verify",
         "cases.close",
+        "cases.reopen",
+        "cases.legal_hold",
+        "cases.erase",
         "redrive.plan",
         "redrive.approve",
         "redrive.pause",
         "redrive.resume",
+        "redrive.rate",
         "redrive.cancel",
+        "redrive.stop",
         "consumer.pause",
         "consumer.resume",
         "consumer.quarantine",
@@ -118,110 +208,24 @@ impl Action {
         "consumer.allow_flood",
     ];
 
+    /// The cases that it is about.
     pub fn select(&self) -> Option<&Select> {
         match self {
-            Self::Note { select, .. } | Self::Verify { select, .. } | Self::Close { select, .. } => Some(select),
-            Self::Plan { select, .. } => Some(select),
+            Self::Acknowledge { select, .. }
+            | Self::Assign(Assignment { select, .. })
+            | Self::Classify(Assignment { select, .. })
+            | Self::Note { select, .. }
+            | Self::Effect { select, .. }
+            | Self::Fix { select, .. }
+            | Self::Repair(Mending { select, .. })
+            | Self::Review { select, .. }
+            | Self::Verify { select, .. }
+            | Self::Close { select, .. }
+            | Self::Reopen { select, .. }
+            | Self::LegalHold { select, .. }
+            | Self::Erase { select, .. }
+            | Self::Plan { select, .. } => Some(select),
             _ => None,
         }
     }
-}
-
-/// A value of the control topic that has an id, and so gets a result.
-#[derive(Debug)]
-pub struct Received {
-    pub id: Name,
-    pub command: Result<Command, String>,
-    fields: Map<String, Value>,
-}
-
-impl Received {
-    /// `None` if there is no id to answer under.
-    pub fn parse(value: &[u8]) -> Option<Self> {
-        let value = value.strip_prefix("\u{feff}".as_bytes()).unwrap_or(value);
-        let fields: Map<String, Value> = serde_json::from_slice(value).ok()?;
-        let id: Name = fields.get("id")?.as_str().filter(|it| is_name(it))?.into();
-        let command = if value.len() > LARGEST {
-            Err(format!("the command is larger than {LARGEST} bytes; split its list of ids, or use `ranges`"))
-        } else {
-            command(id.clone(), fields.clone()).map_err(|why| capped(why, LONGEST_TEXT))
-        };
-        Some(Self { id, command, fields })
-    }
-
-    /// The command as it may be stored: a key gives way to its hash.
-    pub fn stored(mut self, key: Option<KeyHash>) -> Map<String, Value> {
-        if let Some(Value::Object(select)) = self.fields.get_mut("select") {
-            select.retain(|name, _| !Select::KEY_FIELDS.contains(&&**name));
-            select.extend(key.map(|hash| ("key_hash".to_owned(), hash.to_string().into())));
-        }
-        self.fields
-    }
-}
-
-fn command(id: Name, mut fields: Map<String, Value>) -> Result<Command, String> {
-    fields.remove("id");
-    let Some(Value::String(kind)) = fields.remove("type") else {
-        return Err(format!("`type` is missing; use one of {}", Action::TYPES.join(", ")));
-    };
-    if !Action::TYPES.contains(&&*kind) {
-        return Err(match nearest(&kind, Action::TYPES) {
-            _ if NOT_BUILT.contains(&&*kind) => format!("this release does not have `{kind}`"),
-            Some(meant) => format!("unknown type {kind:?}; did you mean `{meant}`?"),
-            None => format!("unknown type {kind:?}; use one of {}", Action::TYPES.join(", ")),
-        });
-    }
-    let actor =
-        fields.remove("actor").and_then(|it| it.as_str().map(str::trim).filter(|it| is_name(it)).map(Name::from));
-    let actor = actor.ok_or(format!("`actor` must name the sender, in up to {LONGEST_NAME} bytes"))?;
-    let at = fields.remove("at").map(Time::deserialize).transpose().map_err(|why| format!("at: {why}"))?;
-    for (name, text) in fields.iter().filter_map(|(name, value)| Some((name, value.as_str()?))) {
-        if text.trim().is_empty() || text.len() > LONGEST_TEXT {
-            return Err(format!("{name:?} needs 1 to {LONGEST_TEXT} bytes of text"));
-        }
-    }
-
-    let tagged = Value::Object(Map::from_iter([(kind, Value::Object(fields))]));
-    let action = serde_path_to_error::deserialize(tagged).map_err(|error| {
-        let path: Vec<_> = error.path().iter().skip(1).map(ToString::to_string).collect();
-        match path.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-            [] => error.inner().to_string(),
-            // serde would quote what it found, which may be a record's key.
-            ["select"] => "select: expected an object, like {\"code\": \"UNKNOWN_CURRENCY\"}".to_owned(),
-            ["select", field] if Select::KEY_FIELDS.contains(&field) => {
-                format!("select.{field}: expected text in quotes")
-            }
-            _ => format!("{}: {}", path.join("."), error.inner()),
-        }
-    })?;
-    Ok(Command { id, actor, at, action })
-}
-
-fn is_name(text: &str) -> bool {
-    (1..=LONGEST_NAME).contains(&text.len()) && !text.contains(char::is_control)
-}
-
-/// What became of a command. It is written after the command's effects.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Receipt {
-    pub version: Version,
-    pub id: Name,
-    pub status: Status,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub error: Option<String>,
-    pub at: Time,
-    /// How many cases it changed.
-    pub cases: u64,
-    /// Always false: Kafka does not say who wrote a record.
-    pub actor_verified: bool,
-    /// The command itself, if it could be understood.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub command: Option<Map<String, Value>>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Status {
-    Applied,
-    Refused,
 }

@@ -1,8 +1,13 @@
 //! The records of the case topic. The last value of each key is the controller's whole state.
 
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
+
 use serde::{Deserialize, Serialize};
 
-use super::command::Receipt;
+use super::receipt::Receipt;
 use super::{Case, Plan};
 use crate::model::format::{self, FormatError, Version};
 use crate::model::report::ChainId;
@@ -21,16 +26,27 @@ pub enum Entry {
     Steering(Steering),
     /// The last record of every transaction.
     Checkpoint(Checkpoint),
+    /// The deletion of a closed case.
+    Removed(CaseId),
+    /// The deletion of a plan's part.
+    MembersGone(Name, usize),
 }
 
-/// Some of the cases of a plan that awaits approval.
+/// Some of a plan's cases that it has not claimed yet, in source order.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Members {
     pub version: Version,
     pub plan: Name,
     pub part: usize,
-    /// Empty once the plan is approved or cancelled.
-    pub ids: Vec<CaseId>,
+    pub partition: Partition,
+    pub generation: u32,
+    pub offsets: Vec<i64>,
+}
+
+impl Members {
+    pub fn id(&self, offset: i64) -> CaseId {
+        CaseId { generation: self.generation, ..self.partition.case(offset) }
+    }
 }
 
 /// Asks the redrive worker to tell a chain's owner that its first places are settled.
@@ -62,6 +78,12 @@ pub struct Checkpoint {
     pub topic_ids: [Name; 3],
     /// Shows whether the secret behind the key hashes is still the same.
     pub secret_check: Option<KeyHash>,
+    /// How many cases have ever opened, and how many of those have left the topic.
+    pub opened: u64,
+    pub removed: u64,
+    /// When each dead-letter partition last got a tombstone that may still lie in its active segment.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub erased_at: BTreeMap<i32, Time>,
 }
 
 impl Checkpoint {
@@ -79,11 +101,11 @@ pub fn case_key(id: &CaseId) -> String {
     format!("case/{id}")
 }
 
-pub fn members_key(plan: &str, part: usize) -> String {
+fn members_key(plan: &str, part: usize) -> String {
     format!("members/{plan}/{part}")
 }
 
-pub fn release_key(chain: &ChainId) -> String {
+fn release_key(chain: &ChainId) -> String {
     format!("release/{}/{}/{}", chain.partition, chain.key, chain.chain)
 }
 
@@ -98,14 +120,18 @@ impl Entry {
             Self::Gap(report) => format!("gap/{}/{}", report.partition, report.gap.from),
             Self::Steering(_) => Steering::KEY.to_owned(),
             Self::Checkpoint(_) => "checkpoint".to_owned(),
+            Self::Removed(id) => case_key(id),
+            Self::MembersGone(plan, part) => members_key(plan, *part),
         }
     }
 
     pub fn record(&self) -> Record {
-        Record::new(self.key(), Some(format::encode(self)))
+        let is_deletion =
+            matches!(self, Self::Removed(_) | Self::MembersGone(..) | Self::Release(Release { before: 0, .. }));
+        Record::new(self.key(), (!is_deletion).then(|| format::encode(self)))
     }
 
-    /// A deleted release reads as one of no places, and deleted members as an empty list.
+    /// A deleted release reads as one of no places.
     pub fn read(record: &Record) -> Result<Self, FormatError> {
         let key = record.key.as_deref().and_then(|it| str::from_utf8(it).ok()).ok_or(FormatError::Foreign)?;
         let (kind, name) = key.split_once('/').unwrap_or((key, ""));
@@ -123,15 +149,27 @@ impl Entry {
         }
     }
 
+    /// Like [`Self::read`], for one who cares only for claims: a case with none reads as removed, and no case has a history.
+    ///
+    /// Inside JSON text a quote is escaped, so only the fields themselves can match.
+    pub fn read_claims(record: &Record) -> Result<Self, FormatError> {
+        static FIELDS: LazyLock<[Finder<'_>; 2]> = LazyLock::new(|| [r#""claim":"#, r#""history":"#].map(Finder::new));
+        let id = record.key.as_deref().and_then(|key| str::from_utf8(key).ok()?.strip_prefix("case/"));
+        let Some((id, json)) = id.zip(record.value.as_deref()) else { return Self::read(record) };
+        let Some(claim) = FIELDS[0].find(json) else {
+            return id.parse().map(Self::Removed).map_err(|_| FormatError::Foreign);
+        };
+        match FIELDS[1].find(&json[claim..]) {
+            Some(history) => format::decode(&[&json[..claim + history], br#""history":[]}"#].concat()).map(Self::Case),
+            None => Self::read(record),
+        }
+    }
+
     fn deleted(kind: &str, name: &str) -> Option<Self> {
         let (rest, last) = name.rsplit_once('/')?;
         match kind {
-            "members" => Some(Self::Members(Members {
-                version: Version,
-                plan: rest.into(),
-                part: last.parse().ok()?,
-                ids: Vec::new(),
-            })),
+            "case" => name.parse().ok().map(Self::Removed),
+            "members" => Some(Self::MembersGone(rest.into(), last.parse().ok()?)),
             "release" => {
                 let (partition, key) = rest.rsplit_once('/')?;
                 let chain =

@@ -2,10 +2,18 @@
 
 pub mod command;
 pub mod docket;
+pub mod errand;
 pub mod journal;
+pub mod mask;
 pub mod plan;
+pub mod receipt;
+pub mod repair;
 pub mod select;
+pub mod split;
 mod state;
+pub mod tally;
+pub mod triage;
+pub mod urgency;
 
 pub use docket::Docket;
 pub use plan::Plan;

@@ -5,15 +5,17 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::triage::{Effect, Repair, Triage};
+use crate::model::business::Business;
 use crate::model::format::Version;
-use crate::model::report::{ChainId, Refusal};
-use crate::model::{CaseId, Cause, Code, Digest, KeyHash, Name, Place, Time, is_default};
+use crate::model::hash::Suffix;
+use crate::model::report::Refusal;
+use crate::model::{CaseId, Cause, Class, Code, Digest, KeyHash, Name, Place, Time, is_default};
 
 const MOST_STEPS: usize = 32;
-const MOST_COPIES: usize = 100;
 
 /// A dead letter on its way to an outcome. It holds no payload, key or error text.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Case {
     pub version: Version,
     pub id: CaseId,
@@ -23,14 +25,36 @@ pub struct Case {
     /// The latest failure.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cause: Option<Arc<Cause>>,
+    /// For a held record, the failure that it was held behind.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub behind: Option<Arc<Cause>>,
+    #[serde(default, skip_serializing_if = "Business::is_empty")]
+    pub business: Business,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub triage: Triage,
+    /// What operators know to be already committed. The handler's own word is in `cause`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub effects: Vec<Effect>,
+    /// Oldest first. Only the last can be replayed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub repairs: Vec<Arc<Repair>>,
+    /// Nothing of it is erased or removed while this is set.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub legal_hold: bool,
+    /// Its dead letter and repairs have been deleted.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub erased: bool,
     /// A newer record of its key has been delivered.
     pub overtaken: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub outcome: Option<Outcome>,
-    /// Why its last replay was not sent.
+    /// Why its last plan left it out, or did not send it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub refusal: Option<Refusal>,
     pub opened_at: Time,
+    /// When its state last changed, if it has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub changed_at: Option<Time>,
     /// The offset of its first record on the case topic.
     pub opened_offset: i64,
     pub key_hash: Option<KeyHash>,
@@ -108,7 +132,7 @@ pub enum Outcome {
     NotReplayable,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Step {
     pub state: State,
     pub at: Time,
@@ -120,28 +144,40 @@ pub struct Step {
     pub plan: Option<Name>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Origin {
     pub timestamp: i64,
     pub payload_sha256: Digest,
     /// How many partitions the source had.
     pub partitions: i32,
+    /// The size of its key and value.
+    pub bytes: u32,
+    /// Credential headers were removed, and a replay lacks them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub redacted: bool,
 }
 
 /// Where a dead letter begins on the dead-letter topic.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Evidence {
     pub partition: i32,
     pub offset: i64,
+    pub suffix: Suffix,
+    /// How many records it is split over. 0 if it is not.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub chunks: u32,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Claim {
     /// Null for a held record that drains under no plan.
     pub plan: Option<Name>,
     /// It has been written to the source topic, and cannot be called back.
     #[serde(default, skip_serializing_if = "is_default")]
     pub written: bool,
+    /// It goes before the rest of its plan.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub canary: bool,
 }
 
 impl Case {
@@ -150,8 +186,25 @@ impl Case {
             self.history.remove(1);
             self.steps_dropped = self.steps_dropped.saturating_add(1);
         }
-        self.state = step.state;
+        if std::mem::replace(&mut self.state, step.state) != step.state {
+            self.changed_at = Some(step.at);
+        }
         self.history.push(step);
+    }
+
+    /// Takes a failed case through the states up to `fix_available`.
+    pub fn step_to_fix(&mut self, step: impl Fn(State) -> Arc<Step>) {
+        self.state.steps_to_fix().into_iter().flatten().for_each(|&state| self.step(step(state)));
+    }
+
+    pub fn verify(&mut self, step: impl Fn(State) -> Arc<Step>) {
+        self.step(step(State::Verified));
+        self.close(Outcome::Recovered, step(State::Closed));
+    }
+
+    pub fn close(&mut self, outcome: Outcome, step: Arc<Step>) {
+        self.outcome = Some(outcome);
+        self.step(step);
     }
 
     pub fn fail(&mut self, cause: Option<Arc<Cause>>) {
@@ -159,8 +212,45 @@ impl Case {
         self.cause = cause;
     }
 
-    pub fn add_copy(&mut self, evidence: Evidence) {
-        self.copies.extend((self.copies.len() < MOST_COPIES).then_some(evidence));
+    /// What a person or a rule has said, or else the handler.
+    pub fn class(&self) -> Option<Class> {
+        self.triage.class.or(self.cause.as_ref().map(|it| it.class))
+    }
+
+    /// Its own failure, or the one that it waits behind.
+    pub fn reason(&self) -> Option<&Arc<Cause>> {
+        self.cause.as_ref().or(self.behind.as_ref())
+    }
+
+    pub fn is_unowned(&self) -> bool {
+        !matches!(self.state, State::Closed | State::Held) && self.triage.owner.is_none()
+    }
+
+    pub fn is_uncertain(&self) -> bool {
+        self.cause.as_ref().is_some_and(|it| it.uncertain)
+    }
+
+    pub fn has_effects(&self) -> bool {
+        !self.effects.is_empty() || self.cause.as_ref().is_some_and(|it| it.partial)
+    }
+
+    /// The repair that stands in for the original, reviewed or not.
+    pub fn repair(&self) -> Option<&Repair> {
+        self.repairs.last().map(|it| &**it).filter(|it| it.review.as_ref().is_none_or(|review| review.accepted))
+    }
+
+    pub fn awaits_review(&self) -> bool {
+        self.repair().is_some_and(|it| it.review.is_none())
+    }
+
+    pub fn awaits_verification(&self) -> bool {
+        self.state == State::Replayed && self.claim.is_none()
+    }
+
+    /// Every dead letter of it that has not been erased.
+    pub fn letters(&self) -> impl Iterator<Item = Evidence> {
+        let repairs = self.repairs.iter().filter(|it| !it.erased).map(|it| it.evidence);
+        (!self.erased).then_some(self.evidence).into_iter().chain(self.copies.iter().copied()).chain(repairs)
     }
 
     /// Nothing more will be sent for it.
@@ -178,9 +268,5 @@ impl Case {
         !self.is_settled()
             && self.id.partition == other.id.partition
             && self.place.zip(other.place).is_some_and(is_later)
-    }
-
-    pub fn chain(&self, place: Place) -> Option<ChainId> {
-        Some(ChainId { partition: self.id.partition.clone(), key: self.key_hash?, chain: place.chain })
     }
 }

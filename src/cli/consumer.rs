@@ -1,106 +1,103 @@
 //! `inquest consumer`
 
+use std::time::{Duration, Instant};
+
 use anyhow::{Result, bail};
-use clap::{Args, Subcommand};
-use serde_json::{Value, json};
+use clap::Subcommand;
+use serde_json::json;
 
 use super::output;
-use crate::model::time::Period;
+use super::session::Session;
+use super::verbs::{Typed, Types};
 use crate::model::{CaseId, Partition};
-use crate::operator::Operator;
+use crate::operator::{PartitionStatus, listed};
+
+const AFTERWARDS: &str = "`inquest consumer status` shows each partition";
+const OWNERS_PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Subcommand)]
 pub(super) enum Verb {
     /// Show each partition's owner, lag and state, and the reason for it
     Status,
-    /// Stop delivery on every replica, until it is resumed
-    Pause(Why),
-    /// End a pause
-    Resume {
-        /// Who asks
-        #[arg(long, env = "USER")]
-        actor: String,
-    },
+    #[command(flatten)]
+    Steer(Box<Typed<Steering>>),
     /// Move a stuck record to the dead-letter topic
     Quarantine {
         /// Like orders/3/88210
         #[arg(required = true, value_name = "ID")]
         ids: Vec<CaseId>,
-        #[command(flatten)]
-        why: Why,
+        /// Recorded with the command
+        #[arg(long)]
+        reason: String,
     },
     /// Go on from the start of a partition whose unread records have expired
     AcceptGap {
         /// Like orders/3
         partition: Partition,
-        #[command(flatten)]
-        why: Why,
-    },
-    /// Turn flood control off for a while, to let a bad batch through
-    AllowFlood {
-        #[arg(long = "for", default_value = "1h", value_name = "DURATION")]
-        period: Period,
-        #[command(flatten)]
-        why: Why,
+        /// Recorded with the command
+        #[arg(long)]
+        reason: String,
     },
 }
 
-#[derive(Args)]
-pub(super) struct Why {
-    /// Recorded with the command
-    #[arg(long)]
-    reason: String,
-    /// Who asks
-    #[arg(long, env = "USER")]
-    actor: String,
+pub(super) struct Steering;
+
+impl Types for Steering {
+    const TYPES: &[&str] = &["consumer.pause", "consumer.resume", "consumer.allow_flood"];
 }
 
-pub(super) fn run(operator: &Operator<'_>, verb: Verb, as_json: bool) -> Result<()> {
-    let (kind, mut command, why) = match verb {
-        Verb::Status => return status(operator, as_json),
-        Verb::Pause(why) => ("pause", json!({}), Some(why)),
-        Verb::Resume { actor } => ("resume", json!({"actor": actor}), None),
-        Verb::Quarantine { ids, why } => ("quarantine", json!({"select": {"ids": ids}}), Some(why)),
-        Verb::AcceptGap { partition, why } => {
-            ("accept_gap", json!({"topic": partition.topic, "partition": partition.number}), Some(why))
+pub(super) fn run(session: &Session<'_>, verb: Verb) -> Result<()> {
+    let command = match verb {
+        Verb::Status => return session.answer(&session.operator.status()?, table),
+        Verb::Steer(typed) => typed.command,
+        Verb::Quarantine { ids, reason } => {
+            json!({"type": "consumer.quarantine", "select": {"ids": ids}, "reason": reason})
         }
-        Verb::AllowFlood { period, why } => ("allow_flood", json!({"for": period}), Some(why)),
+        Verb::AcceptGap { partition: Partition { topic, number }, reason } => {
+            json!({"type": "consumer.accept_gap", "topic": topic, "partition": number, "reason": reason})
+        }
     };
-    command["id"] = format!("{kind}-{:016x}", fastrand::u64(..)).into();
-    command["type"] = format!("consumer.{kind}").into();
-    if let Some(Why { reason, actor }) = why {
-        (command["reason"], command["actor"]) = (Value::from(reason), Value::from(actor));
-    }
+    let is_pause = command["type"] == "consumer.pause";
+    session.send(command, AFTERWARDS)?;
+    if is_pause { await_owners(session) } else { Ok(()) }
+}
 
-    let receipt = operator.submit(&command, || output::say("waiting for a controller to answer"))?;
-    if as_json {
-        output::json_lines(&[&receipt])?;
-    }
-    match receipt.error {
-        Some(why) => bail!("refused: {why}"),
-        None if as_json => Ok(()),
-        None => output::line(format_args!("applied as {}; `inquest consumer status` shows each partition", receipt.id)),
+/// A partition with no owner delivers nothing, and its next owner reads the pause first.
+fn await_owners(session: &Session<'_>) -> Result<()> {
+    let began = Instant::now();
+    loop {
+        let partitions = session.operator.status()?;
+        let owned = || partitions.iter().filter(|it| it.owner.is_some());
+        let has_stopped =
+            |it: &&PartitionStatus| it.why.starts_with("operator") || ["halted", "blocked"].contains(&it.state);
+        let late: Vec<_> =
+            owned().filter(|it| !has_stopped(it)).map(|it| format!("{}/{}", it.topic, it.partition)).collect();
+        if late.is_empty() {
+            output::say(format_args!(
+                "paused on all {} that have an owner",
+                output::counted(owned().count() as u64, "partition")
+            ));
+            return Ok(());
+        }
+        if began.elapsed() > OWNERS_PATIENCE {
+            bail!("the pause is recorded, but {}", listed("it has not reached", &late));
+        }
+        std::thread::sleep(Duration::from_millis(100));
     }
 }
 
-fn status(operator: &Operator<'_>, as_json: bool) -> Result<()> {
-    let partitions = operator.status()?;
-    if as_json {
-        return output::json_lines(&partitions);
-    }
-    let rows = partitions.into_iter().map(|it| {
+pub(super) fn table(partitions: &[PartitionStatus]) -> Result<()> {
+    let rows = partitions.iter().map(|it| {
         // A member id ends in a UUID, whose tail is enough to tell replicas on one host apart.
-        let owner = it
-            .host
-            .zip(it.owner)
-            .map(|(host, id)| format!("{host} ({})", id.get(id.len().saturating_sub(6)..).unwrap_or("")));
+        let owner = it.host.as_ref().zip(it.owner.as_ref());
+        let owner = owner.map(|(host, id)| format!("{host} ({})", id.get(id.len().saturating_sub(6)..).unwrap_or("")));
         [
             format!("{}/{}", it.topic, it.partition),
             owner.unwrap_or("-".into()),
-            it.handler_version.as_deref().unwrap_or("-").to_owned(),
+            output::or_blank(it.handler_version.as_ref()),
             it.lag.to_string(),
             it.state.replace('_', " "),
-            it.why,
+            it.why.clone(),
         ]
     });
     output::table(["PARTITION", "OWNER", "VERSION", "LAG", "STATE", "WHY"], rows)

@@ -2,19 +2,25 @@
 
 mod cases;
 mod consumer;
+mod flags;
+mod list_file;
 mod output;
-mod topology_file;
+mod redrive;
+mod selection;
+mod session;
+mod status;
+mod verbs;
+mod yaml_file;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Args, Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
-use self::topology_file::BadTopology;
+use self::session::Target;
+use self::yaml_file::BadFile;
 use crate::app::{self, Role};
-use crate::kafka::{Cluster, Config};
-use crate::operator::Operator;
 use crate::{demo, telemetry};
 
 /// Makes a Kafka dead-letter queue safe to rely on.
@@ -42,6 +48,8 @@ enum Command {
         #[arg(long = "role", value_name = "ROLE")]
         roles: Vec<Role>,
     },
+    /// Show whether cases are arriving, what is being replayed, and how long unread records will last
+    Status(Target),
     /// See and steer delivery
     Consumer {
         #[command(flatten)]
@@ -49,28 +57,32 @@ enum Command {
         #[command(subcommand)]
         verb: consumer::Verb,
     },
-    /// Look at cases
+    /// Look at cases, and decide what becomes of them
     Cases {
         #[command(flatten)]
         target: Target,
         #[command(subcommand)]
-        verb: cases::Verb,
+        verb: Box<cases::Verb>,
     },
+    /// Plan, approve, watch and stop replays
+    Redrive {
+        #[command(flatten)]
+        target: Target,
+        #[command(subcommand)]
+        verb: redrive::Verb,
+    },
+    /// Print the completions for a shell
+    Completions { shell: clap_complete::Shell },
 }
 
-#[derive(Args)]
-struct Target {
-    /// The topology file
-    #[arg(short, long, env = "INQUEST_TOPOLOGY", global = true)]
-    topology: Option<PathBuf>,
-    /// Print one JSON object a line
-    #[arg(long, global = true)]
-    json: bool,
-}
+/// A mistake in the arguments, or in a file that they name.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Usage(String);
 
 pub fn main() -> ExitCode {
     let Err(error) = run(Cli::parse().command) else { return ExitCode::SUCCESS };
-    if let Some(bad) = error.downcast_ref::<BadTopology>() {
+    if let Some(bad) = error.downcast_ref::<BadFile>() {
         output::say(bad);
         return ExitCode::from(2);
     }
@@ -78,12 +90,9 @@ pub fn main() -> ExitCode {
     if error.downcast_ref::<std::io::Error>().is_some_and(|it| it.kind() == std::io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
-    output::say(format_args!(
-        "{} {}",
-        console::style("error:").for_stderr().red().bold(),
-        output::plain(&format!("{error:#}"))
-    ));
-    ExitCode::FAILURE
+    let label = console::style("error:").for_stderr().red().bold();
+    output::say(format_args!("{label} {}", output::plain(&format!("{error:#}"))));
+    ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
 }
 
 fn run(command: Command) -> Result<()> {
@@ -91,23 +100,26 @@ fn run(command: Command) -> Result<()> {
     match command {
         Command::Demo { brokers } => demo::play(brokers),
         Command::Check { topology: path } => {
-            let topology = topology_file::load(&path)?;
+            let topology = yaml_file::topology(&path)?;
             let (sources, destination) = (topology.source.topics.join(", "), topology.destination.name());
             output::line(format_args!("{} is valid: {sources} → {destination}", path.display()))
         }
         Command::Run { topology, roles } => {
-            app::run(topology_file::load(&topology)?, if roles.is_empty() { Role::ALL.into() } else { roles })
+            app::run(yaml_file::topology(&topology)?, if roles.is_empty() { Role::ALL.into() } else { roles })
         }
-        Command::Consumer { target, verb } => target.with(|operator| consumer::run(operator, verb, target.json)),
-        Command::Cases { target, verb } => target.with(|operator| cases::run(operator, verb, target.json)),
+        Command::Status(target) => target.with_settings(status::show),
+        Command::Consumer { target, verb } => target.with(|session| consumer::run(session, verb)),
+        Command::Cases { target, verb } => target.with(|session| cases::run(session, *verb)),
+        Command::Redrive { target, verb } => target.with(|session| redrive::run(session, verb)),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "inquest", &mut script);
+            output::line(String::from_utf8_lossy(&script))
+        }
     }
 }
 
-impl Target {
-    fn with(&self, work: impl FnOnce(&Operator<'_>) -> Result<()>) -> Result<()> {
-        let topology = topology_file::load(self.topology.as_ref().ok_or(BadTopology::NotNamed)?)?;
-        let cluster = Cluster::without_admin(Config::new(&topology.kafka), &topology.source.group)?;
-        // The process is about to end. Closing the clients would only keep the user waiting.
-        work(&Operator { cluster: &std::mem::ManuallyDrop::new(cluster), topology: &topology })
-    }
+#[test]
+fn no_two_flags_clash() {
+    Cli::command().debug_assert();
 }

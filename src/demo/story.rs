@@ -57,7 +57,7 @@ impl Shop<'_> {
             1990 + number * 37
         );
         let record = Record::new(format!("ord-{}", 1000 + number), Some(order.into()));
-        let topic = Topic::Source(topology.source.topics[0].clone());
+        let topic = Topic::Named(topology.source.topics[0].clone());
         Ok(self.producer.send(topology, &Outgoing { topic, partition: None, record })?)
     }
 }
@@ -126,7 +126,9 @@ impl Story<'_> {
             ),
         )?;
         field("digest", plan.digest)?;
-        plan.warnings.iter().try_for_each(|warning| field("warning", warning))?;
+        for (why, sample) in &plan.left_out {
+            field("left out", format_args!("{} as {}", sample.cases, style(word(why)).yellow()))?;
+        }
 
         let approval = json!({"plan": plan.plan, "digest": plan.digest});
         let why =
@@ -137,12 +139,11 @@ impl Story<'_> {
 
     fn replay(&mut self) -> Result<()> {
         scene(5, "The replay runs at the approved rate, for this consumer only")?;
-        let bar = screen::bar(IN_FRANCS)?;
+        let bar = screen::bar(IN_FRANCS - 1)?;
         self.witness.until("the replay", |seen| {
             let Some(plan) = &seen.plan else { return Ok(false) };
-            let (delivered, stale) = (plan.progress.delivered, plan.progress.refused);
-            bar.set_position(delivered + stale);
-            bar.set_message(format!("{} replayed   {} refused", style(delivered).green(), style(stale).yellow()));
+            bar.set_position(plan.progress.delivered);
+            bar.set_message(format!("{} replayed", style(plan.progress.delivered).green()));
             Ok(plan.state == PlanState::Completed && seen.count(State::ReplayApproved) == 0)
         })?;
         bar.finish_and_clear();
@@ -196,7 +197,7 @@ impl Story<'_> {
         self.commands += 1;
         (command["id"], command["type"], command["actor"]) =
             (format!("c{}", self.commands).into(), kind.into(), actor.into());
-        let operator = Operator { cluster: &self.shared.cluster, topology: &self.shared.site.topology };
+        let operator = Operator::new(&self.shared.cluster, self.shared.site.topology.clone());
         Ok(operator.submit(&command, || ())?.error)
     }
 }

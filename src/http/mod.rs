@@ -11,11 +11,11 @@ use self::pool::{Limits, Pool};
 use crate::model::failure::Sign;
 use crate::model::{CaseId, Time};
 use crate::protocol::answer::{self, Outcome};
-use crate::protocol::{Delivery, Endpoint, batch, record};
+use crate::protocol::{Delivery, Endpoint, batch, probe, record};
 use crate::topology::{Handler, HandlerFormat};
 
-pub struct Caller<'a> {
-    handler: &'a Handler,
+pub struct Caller {
+    handler: Handler,
     is_json: bool,
     calls: (Endpoint, Pool),
     health: Option<(Endpoint, Pool)>,
@@ -35,8 +35,8 @@ pub struct Answered {
     pub took: Duration,
 }
 
-impl<'a> Caller<'a> {
-    pub fn new(handler: &'a Handler, is_json: bool) -> Result<Self, native_tls::Error> {
+impl Caller {
+    pub fn new(handler: &Handler, is_json: bool) -> Result<Self, native_tls::Error> {
         let (body_wait, body_bytes) = match handler.format {
             // The status is the verdict, so the body is not worth much waiting.
             HandlerFormat::Record => (Duration::from_secs(1), 128 << 10),
@@ -46,7 +46,7 @@ impl<'a> Caller<'a> {
         let reach =
             |url| Pool::new(url, handler.authorities.as_deref(), limits).map(|it| (Endpoint::new(url, handler), it));
         Ok(Self {
-            handler,
+            handler: handler.clone(),
             is_json,
             calls: reach(&handler.url)?,
             health: handler.health.as_ref().map(reach).transpose()?,
@@ -88,11 +88,17 @@ impl<'a> Caller<'a> {
         };
         let handler_version = reply.as_ref().ok().and_then(|it| it.handler_version()).map(str::to_owned);
         let outcome = match (reply, ids) {
-            (Ok(reply), None) => Outcome::Whole(answer::verdict(self.handler, &reply)),
-            (Ok(reply), Some(ids)) => batch::outcome(self.handler, &reply, ids.into_iter()),
+            (Ok(reply), None) => Outcome::Whole(answer::verdict(&self.handler, &reply)),
+            (Ok(reply), Some(ids)) => batch::outcome(&self.handler, &reply, ids.into_iter()),
             (Err((sign, why)), _) => Outcome::Whole(answer::unanswered(sign, why)),
         };
         Answered { outcome, handler_version, took: began.elapsed() }
+    }
+
+    /// For a caller of the probe: which of `cases` have had their effect.
+    pub async fn probe(&self, cases: &[probe::Question], now: Time) -> Result<Vec<CaseId>, String> {
+        let reply = self.calls.1.exchange(probe::request(&self.calls.0, cases), Instant::now(), now).await;
+        probe::achieved(&reply.map_err(|(_, why)| why)?)
     }
 
     /// Whether the check passed, and the version that its answer named.

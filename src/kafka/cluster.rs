@@ -130,6 +130,10 @@ impl Cluster {
         self.topics(names)?.into_iter().zip(names).map(|(found, name)| found.ok_or_else(|| missing(name))).collect()
     }
 
+    pub fn has_settings(&self) -> bool {
+        self.admin.is_some()
+    }
+
     /// Each topic's settings, or `None` on the embedded broker.
     pub fn settings(&self, names: &[Name]) -> Result<Option<Vec<BTreeMap<String, String>>>> {
         let Some(admin) = &self.admin else { return Ok(None) };

@@ -9,11 +9,13 @@ use rdkafka::types::RDKafkaConfRes;
 
 use crate::topology::{KafkaProperties, PropertyFault};
 
-const DEFAULTS: [(&str, &str); 9] = [
+const DEFAULTS: [(&str, &str); 10] = [
     ("client.id", "inquest"),
     ("socket.nagle.disable", "true"),
     // Back-to-back transactions wait this long for the last one's markers.
     ("retry.backoff.ms", "5"),
+    // A new client waits half of this before each further connection.
+    ("reconnect.backoff.ms", "20"),
     ("reconnect.backoff.max.ms", "1000"),
     ("compression.type", "lz4"),
     // A killed replica stalls its partitions for about this long.

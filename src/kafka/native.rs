@@ -73,6 +73,17 @@ impl Client {
         self.0.get()
     }
 
+    /// Asks for the list of brokers, which connects to one. A failure shows again in whatever comes next.
+    pub fn touch_a_broker(&self, wait: c_int) {
+        let mut metadata = std::ptr::null();
+        // SAFETY: the answer is ours if the call succeeds.
+        unsafe {
+            if rd::rd_kafka_metadata(self.get(), 0, std::ptr::null_mut(), &mut metadata, wait) == NO_ERROR {
+                rd::rd_kafka_metadata_destroy(metadata);
+            }
+        }
+    }
+
     pub fn topic(&self, name: &str) -> Result<Owned<rd::rd_kafka_topic_t>> {
         let c_name = c_string(name)?;
         // SAFETY: the name is copied. Callers keep the topic in a field before the client.

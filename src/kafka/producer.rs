@@ -24,7 +24,7 @@ use crate::topology::Topology;
 const SLOW_COMMIT: Duration = Duration::from_secs(2);
 
 /// What may wait for the broker, unless one record is larger.
-const QUEUE_BYTES: usize = 12 << 20;
+const QUEUE_BYTES: usize = 8 << 20;
 
 /// An offset to commit, and the note that goes with it.
 pub type Position = (Partition, i64, String);
@@ -53,6 +53,9 @@ impl Producer {
         ];
         let mut producer = Self::new(config, &own, limits)?;
         let wait = native::millis(config.transaction_timeout());
+        // With no broker connected, the client would look for its coordinator only half a second later.
+        // The first answer replaces the bootstrap connection, and the second makes a real one.
+        (0..2).for_each(|_| producer.client.touch_a_broker(wait / 4));
         // SAFETY: the client is alive.
         unsafe { native::check("begin transactions", rd::rd_kafka_init_transactions(producer.client.get(), wait))? };
         (producer.timeout, producer.is_transactional) = (timeout, true);
@@ -68,8 +71,10 @@ impl Producer {
     fn new(config: &Config, own: &[(&str, &str)], limits: Range<usize>) -> Result<Self> {
         let batch_size = (limits.start - limits.start / 16).min(1 << 19).to_string();
         let queue_kib = (QUEUE_BYTES.max(limits.end) / 1024 + 1).to_string();
+        // Every commit flushes. Once a batch's time is up, the client spins while the one before is in flight.
+        let linger = if own.iter().any(|it| it.0 == "transactional.id") { "900" } else { "5" };
         let tuning = [
-            ("linger.ms", "30"),
+            ("linger.ms", linger),
             ("queue.buffering.max.messages", "32768"),
             ("queue.buffering.max.kbytes", &queue_kib),
         ];

@@ -50,6 +50,8 @@ struct Slot {
     /// The next offset, once known.
     position: i64,
     is_started: bool,
+    /// It wants the first record, and has guessed that that is at 0.
+    is_guessing: bool,
 }
 
 impl Reader {
@@ -65,7 +67,7 @@ impl Reader {
             ("fetch.wait.max.ms", wait),
             ("fetch.queue.backoff.ms", "2"),
             ("fetch.error.backoff.ms", "20"),
-            ("queued.max.messages.kbytes", "6144"),
+            ("queued.max.messages.kbytes", "3072"),
             ("queued.min.messages", "16384"),
             ("fetch.max.bytes", "1048576"),
         ];
@@ -98,15 +100,24 @@ impl Reader {
         let topic = self.topics[&partition.topic].get();
         let slot = *self.index.entry((topic as usize, partition.number)).or_insert(self.slots.len());
         if slot == self.slots.len() {
-            self.slots.push(Slot { partition: partition.clone(), position: 0, is_started: false });
+            self.slots.push(Slot { partition: partition.clone(), position: 0, is_started: false, is_guessing: false });
         }
+        // Asked for the beginning before it knows the leader, the client would wait half a second.
+        self.seek(slot, offset.max(0))?;
+        self.slots[slot].is_guessing = offset == Self::BEGINNING;
+        Ok(slot)
+    }
+
+    fn seek(&mut self, slot: usize, offset: i64) -> Result<()> {
         self.stop(slot);
+        let Slot { partition, position, is_started, is_guessing } = &mut self.slots[slot];
+        let topic = self.topics[&partition.topic].get();
         // SAFETY: both handles are alive.
         if unsafe { rd::rd_kafka_consume_start_queue(topic, partition.number, offset, self.queue.get()) } != 0 {
             return Err(Error::new(format!("read {partition}"), native::last_error()));
         }
-        (self.slots[slot].position, self.slots[slot].is_started) = (offset.max(0), true);
-        Ok(slot)
+        (*position, *is_started, *is_guessing) = (offset.max(0), true, false);
+        Ok(())
     }
 
     /// What was prefetched for the slot is dropped.
@@ -196,6 +207,9 @@ impl Reader {
             Code::RD_KAFKA_RESP_ERR__PARTITION_EOF => {
                 slot.position = slot.position.max(message.offset);
                 Fetched::End(message.offset)
+            }
+            Code::RD_KAFKA_RESP_ERR__AUTO_OFFSET_RESET if slot.is_guessing && slot.position == 0 => {
+                return self.seek(number, Self::BEGINNING).map(|()| None);
             }
             Code::RD_KAFKA_RESP_ERR__AUTO_OFFSET_RESET | Code::RD_KAFKA_RESP_ERR__LOG_TRUNCATION => {
                 self.stop(number);

@@ -40,6 +40,9 @@ pub struct Replay {
     pub timestamp: i64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub place: Option<Place>,
+    /// Which of the case's repairs is sent in place of the original. 0 is none.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub repair: u32,
     /// The plan allows it to land after a newer record.
     #[serde(default, skip_serializing_if = "is_default")]
     pub even_if_stale: bool,
@@ -170,34 +173,35 @@ mod tests {
             handler_version: None,
             timestamp: 1,
             place: None,
+            repair: 0,
             even_if_stale: false,
             clear_below: None,
         }
     }
 
     proptest! {
-            #![proptest_config(seeded())]
+        #![proptest_config(seeded())]
 
-            #[test]
-            fn a_parcel_arrives_whole_or_not_at_all(record in any_record(900)) {
-                let sent = vec![Directive::Sync { token: 1, recall: true }, Directive::Replay { replay: replay(), record }];
-                let parts: Vec<_> = parcel(&Partition::new("orders", 0), sent.clone(), 400).collect();
-                let mut unparcel = Unparcel::default();
-                let arrived: Vec<_> = parts[1..].iter().chain(&parts).flat_map(|it| unparcel.take(it).unwrap()).collect();
-                prop_assert_eq!(arrived, sent);
-            }
-
-            #[test]
-            fn only_our_own_mark_on_the_same_bytes_is_believed(original in any_record(20)) {
-                let (ours, theirs) = (Secret([1; 16]), Secret([2; 16]));
-                let mut marked = original.clone();
-                replay().mark(&mut marked, &ours);
-                let mut altered = Record { value: Some(vec![0; 21].into()), ..marked.clone() };
-                prop_assert_eq!(Replay::unmark(&mut altered, &replay().id.partition, &ours), None);
-                prop_assert_eq!(Replay::unmark(&mut marked, &replay().id.partition, &theirs), None);
-    prop_assert_eq!(Replay::unmark(&mut marked, &Partition::new("copy", 0), &ours), None);
-                prop_assert_eq!(Replay::unmark(&mut marked, &replay().id.partition, &ours), Some(replay()));
-                prop_assert_eq!(marked, original);
-            }
+        #[test]
+        fn a_parcel_arrives_whole_or_not_at_all(record in any_record(900)) {
+            let sent = vec![Directive::Sync { token: 1, recall: true }, Directive::Replay { replay: replay(), record }];
+            let parts: Vec<_> = parcel(&Partition::new("orders", 0), sent.clone(), 400).collect();
+            let mut unparcel = Unparcel::default();
+            let arrived: Vec<_> = parts[1..].iter().chain(&parts).flat_map(|it| unparcel.take(it).unwrap()).collect();
+            prop_assert_eq!(arrived, sent);
         }
+
+        #[test]
+        fn only_our_own_mark_on_the_same_bytes_is_believed(original in any_record(20)) {
+            let (ours, theirs) = (Secret([1; 16]), Secret([2; 16]));
+            let mut marked = original.clone();
+            replay().mark(&mut marked, &ours);
+            let mut altered = Record { value: Some(vec![0; 21].into()), ..marked.clone() };
+            prop_assert_eq!(Replay::unmark(&mut altered, &replay().id.partition, &ours), None);
+            prop_assert_eq!(Replay::unmark(&mut marked, &replay().id.partition, &theirs), None);
+            prop_assert_eq!(Replay::unmark(&mut marked, &Partition::new("copy", 0), &ours), None);
+            prop_assert_eq!(Replay::unmark(&mut marked, &replay().id.partition, &ours), Some(replay()));
+            prop_assert_eq!(marked, original);
+        }
+    }
 }

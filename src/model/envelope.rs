@@ -24,6 +24,9 @@ pub struct Envelope {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub place: Option<Place>,
     pub runtime: Runtime,
+    /// Present on a repair, whose value stands in for the original's. `source` then has the new value's digest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repair: Option<Box<Amendment>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub correlation_id: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -49,6 +52,18 @@ pub struct Source {
     pub value_null: bool,
     /// How many partitions the topic had. More of them means that keys have moved.
     pub partitions: i32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Amendment {
+    /// Counts a case's repairs from 1.
+    pub number: u32,
+    pub original_sha256: Digest,
+    /// JSON Pointers. The empty one means that the whole value is new.
+    pub changed: Vec<String>,
+    /// Absent for a replacement.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub patch: Option<serde_json::Value>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

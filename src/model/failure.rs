@@ -140,6 +140,8 @@ impl Failure {
             handler_version,
             uncertain: self.uncertain,
             partial: !self.fault.effects.is_empty(),
+            effects: self.fault.effects.iter().filter_map(|it| it.parse().ok()).collect(),
+            dependency: self.fault.dependency.clone(),
         }
     }
 }
@@ -156,9 +158,14 @@ pub struct Cause {
     /// The handler reported effects that it had already committed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub partial: bool,
+    /// Those of them whose names are as plain as a code. The others stay in the envelope.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub effects: Vec<Code>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dependency: Option<Code>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Stage {
     Validation,

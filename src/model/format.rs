@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 const CURRENT: u32 = 1;
 
 /// The format version in every stored record. Only the current one can be read.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "u32", into = "u32")]
 pub struct Version;
 
@@ -51,7 +51,9 @@ pub fn decode<T: DeserializeOwned>(json: &[u8]) -> Result<T, FormatError> {
         version: u32,
     }
 
-    serde_json::from_slice(json).map_err(|_| match serde_json::from_slice(json) {
+    // Checking the whole text once is quicker than checking each string in it.
+    let text = str::from_utf8(json).map_err(|_| FormatError::Foreign)?;
+    serde_json::from_str(text).map_err(|_| match serde_json::from_slice(json) {
         Ok(Versioned { version }) if version > CURRENT => FormatError::Newer(version),
         _ => FormatError::Foreign,
     })

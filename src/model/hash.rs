@@ -12,9 +12,7 @@ macro_rules! spelled_as_hex {
     ($type:ident, $bytes:literal, $description:literal) => {
         impl fmt::Display for $type {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                let mut digits = [0; $bytes * 2];
-                hex::encode_to_slice(self.0, &mut digits).map_err(|_| fmt::Error)?;
-                f.write_str(str::from_utf8(&digits).map_err(|_| fmt::Error)?)
+                f.write_str(hex::Buffer::<$bytes>::new().format(&self.0))
             }
         }
 
@@ -33,7 +31,7 @@ macro_rules! spelled_as_hex {
     };
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Digest(pub [u8; 32]);
 
 impl Digest {
@@ -45,10 +43,16 @@ impl Digest {
 spelled_as_hex!(Digest, 32, "A SHA-256 digest in hexadecimal.");
 
 /// A record key under the topology's [`Secret`]: equal for equal keys, and useless for guessing them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct KeyHash([u8; 16]);
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct KeyHash(pub [u8; 16]);
 
 spelled_as_hex!(KeyHash, 16, "A keyed hash in hexadecimal.");
+
+/// What makes a dead letter's key unique.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Suffix(pub [u8; 8]);
+
+spelled_as_hex!(Suffix, 8, "The part of a dead letter's key after `#`.");
 
 /// Made once for each topology and kept on its holds topic, out of reach of those who only read cases.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -51,12 +51,19 @@ impl FromStr for Partition {
 spelled_as_text!(Partition, "A topic and a partition number, like orders/3.");
 
 /// A record's position in its source, written `orders/3/88210`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct CaseId {
     pub partition: Partition,
     pub offset: i64,
     /// Above 1, and written `~2`, for another record at the same position of a re-created topic.
     pub generation: u32,
+}
+
+/// Few ids differ only in their topic, and it is the slowest part to hash.
+impl std::hash::Hash for CaseId {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        (self.partition.number, self.offset).hash(state);
+    }
 }
 
 impl fmt::Display for CaseId {
@@ -89,7 +96,7 @@ impl FromStr for CaseId {
 spelled_as_text!(CaseId, "A topic, partition and offset, like orders/3/88210.");
 
 /// Where a case stands in its chain: the dead letters of one key, in source order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Place {
     /// Tells this chain from the key's earlier and later ones.
     pub chain: i64,

@@ -42,7 +42,8 @@ impl Side {
 pub enum Topic {
     Side(Side),
     Output,
-    Source(Name),
+    /// A source, or a shadow.
+    Named(Name),
 }
 
 /// A record to be written.

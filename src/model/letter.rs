@@ -4,9 +4,10 @@ use std::io::Write;
 
 use bytes::Bytes;
 
-use super::envelope::{Chunk, Envelope, Held, Runtime, Source};
+use super::envelope::{Amendment, Chunk, Envelope, Held, Runtime, Source};
 use super::format::{self, FormatError, Version};
-use super::{Digest, Failure, Headers, Name, Partition, Place, Record, Secret, Time};
+use super::hash::Suffix;
+use super::{CaseId, Digest, Failure, Headers, Name, Partition, Place, Record, Secret, Time};
 
 const KEY_HEADER: &[u8] = b"inquest.key";
 const ENVELOPE_HEADER: &[u8] = b"inquest.envelope";
@@ -42,16 +43,35 @@ impl Writer {
         Self { redact, secret, limit, serial: seed, json: Vec::new() }
     }
 
-    pub fn write(&mut self, draft: Draft<'_>, mut emit: impl FnMut(Record)) {
-        let (mut envelope, original) = self.describe(draft);
-        self.serial = self.serial.wrapping_add(1);
-        let mut key = Vec::with_capacity(envelope.source.topic.len() + 48);
-        let _ = write!(key, "{}#{:x}", envelope.dead_letter_id, self.serial);
+    pub fn write(&mut self, draft: Draft<'_>, emit: impl FnMut(Record)) {
+        let (envelope, original) = self.describe(draft);
+        self.post(envelope, &original, emit);
+    }
 
+    /// `draft` has the repaired record. Returns what its keys are made from: the suffix, and how many chunks.
+    pub fn write_repair(
+        &mut self,
+        draft: Draft<'_>,
+        id: CaseId,
+        amendment: Amendment,
+        emit: impl FnMut(Record),
+    ) -> (Suffix, u32) {
+        let (envelope, repaired) = self.describe(draft);
+        self.post(
+            Envelope { dead_letter_id: id, held: None, repair: Some(Box::new(amendment)), ..envelope },
+            &repaired,
+            emit,
+        )
+    }
+
+    fn post(&mut self, mut envelope: Envelope, original: &Record, mut emit: impl FnMut(Record)) -> (Suffix, u32) {
+        self.serial = self.serial.wrapping_add(1);
+        let suffix = Suffix(self.serial.to_be_bytes());
         let mut value = original.value.clone().unwrap_or_default();
-        let mut first = self.wrap(key.into(), &original, &envelope, value.clone());
+        let first = self.wrap(key(&envelope.dead_letter_id, suffix, None), original, &envelope, value.clone());
         if first.size() <= self.limit {
-            return emit(first);
+            emit(first);
+            return (suffix, 0);
         }
 
         let bare = Record::default();
@@ -61,16 +81,16 @@ impl Writer {
             original.pack(&mut whole);
             value = whole.into();
         }
-        let key = first.key.take().unwrap_or_default();
         let room = self.limit / 2 - CHUNK_FIELDS;
         let count = value.len().div_ceil(room);
         for index in 0..count {
             envelope.chunk = Some(Chunk { index: index as u32, count: count as u32 });
-            let key = [&key[..], format!(".{index}").as_bytes()].concat();
-            let front = if index == 0 && !envelope.packed { &original } else { &bare };
+            let key = key(&envelope.dead_letter_id, suffix, Some(index as u32));
+            let front = if index == 0 && !envelope.packed { original } else { &bare };
             let part = value.slice(index * room..value.len().min((index + 1) * room));
-            emit(self.wrap(key.into(), front, &envelope, part));
+            emit(self.wrap(key, front, &envelope, part));
         }
+        (suffix, count as u32)
     }
 
     fn describe(&self, draft: Draft<'_>) -> (Envelope, Record) {
@@ -99,6 +119,7 @@ impl Writer {
             key_hash: record.key.as_deref().map(|key| self.secret.hash(key)),
             place,
             runtime,
+            repair: None,
             correlation_id: correlation_id(&record.headers),
             trace_id: traceparent(&record.headers).map(|it| it[3..35].to_owned()),
             redacted_headers,
@@ -119,6 +140,20 @@ impl Writer {
         headers.push(ENVELOPE_HEADER, Some(&self.json));
         Record { key: Some(key), value: Some(value), headers, ..Record::default() }
     }
+}
+
+/// The key of one record of a dead letter. The consumer knows no generation, so no key has one.
+pub fn key(id: &CaseId, suffix: Suffix, chunk: Option<u32>) -> Bytes {
+    let mut key = Vec::with_capacity(id.partition.topic.len() + 48);
+    let _ = write!(key, "{}/{}#{suffix}", id.partition, id.offset);
+    let _ = chunk.map(|index| write!(key, ".{index}"));
+    key.into()
+}
+
+/// The position and the suffix in such a key.
+pub fn read_key(key: &[u8]) -> Option<(CaseId, Suffix)> {
+    let (id, suffix) = str::from_utf8(key).ok()?.split_once('#')?;
+    Some((id.parse().ok()?, suffix.split('.').next()?.parse().ok()?))
 }
 
 /// Room for what chunking itself adds to the key and the envelope.
@@ -149,6 +184,7 @@ pub fn envelope_of(record: &Record) -> Result<Envelope, FormatError> {
 #[derive(Debug)]
 pub struct Letter {
     pub envelope: Envelope,
+    pub suffix: Suffix,
     first: Record,
     rest: Vec<Bytes>,
 }
@@ -158,7 +194,10 @@ impl Letter {
     pub fn begin(first: Record) -> Result<Option<Self>, FormatError> {
         let envelope = envelope_of(&first)?;
         let is_first = envelope.chunk.is_none_or(|chunk| chunk.index == 0);
-        Ok(is_first.then_some(Self { envelope, first, rest: Vec::new() }))
+        let suffix =
+            first.key.as_deref().and_then(|key| str::from_utf8(key).ok()?.split_once('#')?.1.get(..16)?.parse().ok());
+        let suffix = suffix.ok_or(FormatError::Foreign)?;
+        Ok(is_first.then_some(Self { envelope, suffix, first, rest: Vec::new() }))
     }
 
     /// The offset of its first record.
@@ -181,6 +220,12 @@ impl Letter {
         self.envelope.chunk.is_none_or(|chunk| self.rest.len() + 1 >= chunk.count as usize)
     }
 
+    /// The size of the original's key and value. For a packed one, of its headers too.
+    pub fn bytes(&self) -> usize {
+        let key = self.first.headers.get("inquest.key").map_or(0, <[u8]>::len);
+        key + self.first.value.iter().chain(&self.rest).map(Bytes::len).sum::<usize>()
+    }
+
     /// The record as it was in its source, less credentials. `None` if the evidence is damaged.
     pub fn original(&self) -> Option<Record> {
         let source = &self.envelope.source;
@@ -200,6 +245,36 @@ impl Letter {
             value: (!source.value_null).then_some(value),
             headers,
         })
+    }
+}
+
+/// Puts together the dead letters of one partition, as its records are read in order.
+#[derive(Debug, Default)]
+pub struct Assembly(Vec<Letter>);
+
+impl Assembly {
+    /// The letter that `record` completes, if it does.
+    pub fn take(&mut self, record: Record) -> Result<Option<Letter>, FormatError> {
+        if let Some(index) = self.0.iter_mut().position(|letter| letter.extend(&record)) {
+            return Ok(self.0[index].is_whole().then(|| self.0.remove(index)));
+        }
+        Ok(match Letter::begin(record)? {
+            Some(letter) if !letter.is_whole() => {
+                self.0.push(letter);
+                None
+            }
+            whole => whole,
+        })
+    }
+
+    /// Where the first unfinished letter begins.
+    pub fn unfinished_from(&self) -> Option<i64> {
+        self.0.first().map(Letter::offset)
+    }
+
+    /// At the end of the log, a letter that still lacks chunks has lost them.
+    pub fn abandon(&mut self) -> Vec<Letter> {
+        std::mem::take(&mut self.0)
     }
 }
 

@@ -1,5 +1,6 @@
 //! The vocabulary that every role shares, and the formats in which it is written to Kafka.
 
+pub mod business;
 pub mod directive;
 pub mod envelope;
 pub mod failure;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::format::{self, Version};
 use super::steering::Gap;
-use super::{CaseId, Cause, KeyHash, Name, Outgoing, Partition, Record, Side, is_default};
+use super::{CaseId, Cause, KeyHash, Name, Outgoing, Partition, Record, Side, Time, is_default};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -39,10 +39,43 @@ pub enum Report {
     Withdrawn {
         plan: Name,
     },
+    /// The same for the drains under no plan, which were stopped at this time.
+    DrainsWithdrawn {
+        stopped_at: Time,
+    },
     Gap {
         partition: Partition,
         gap: Gap,
     },
+    /// How one owner's handler has fared since its last transaction, while it had replays.
+    Strain(Strain),
+    /// One of the plan's stop rules has tripped.
+    Tripped {
+        plan: Name,
+        why: String,
+    },
+}
+
+/// Calls to the handler, live ones included.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Strain {
+    pub calls: u64,
+    /// Those that it turned away as too many, or for being unavailable.
+    pub saturated: u64,
+    /// The time that they took together.
+    pub millis: u64,
+}
+
+impl Strain {
+    pub fn add(&mut self, more: Self) {
+        self.calls = self.calls.saturating_add(more.calls);
+        self.saturated = self.saturated.saturating_add(more.saturated);
+        self.millis = self.millis.saturating_add(more.millis);
+    }
+
+    pub fn share_saturated(self) -> f64 {
+        self.saturated as f64 / self.calls.max(1) as f64
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -82,14 +115,35 @@ impl Replayed {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+/// Why a case was left out of a plan, or was not sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Refusal {
     /// A newer record of the key came first.
     Stale,
     /// Nothing can show that no newer record came first.
     OrderUnknown,
-    /// An earlier case of its key failed in the same plan.
+    /// A call got no answer, so its effect may have happened.
+    Uncertain,
+    /// Some of its effects are already committed.
+    Effects,
+    /// Its business deadline has passed.
+    PastDeadline,
+    /// It fails today's schema.
+    Invalid,
+    /// Another message of its operation is sent, or was.
+    Duplicate,
+    /// The downstream says that its work is done.
+    Achieved,
+    /// Its repair awaits review.
+    Unreviewed,
+    /// Its payload is erased.
+    Erased,
+    /// Another plan has it.
+    Claimed,
+    /// It is already replayed or closed.
+    Settled,
+    /// It waits behind a case of its key that is not sent, or that failed again.
     Blocked,
     /// The dead letter is missing, damaged or altered.
     Unreadable,

@@ -1,4 +1,4 @@
-//! What operators have told the consumers to do. The controller writes it whole, so repeating it is harmless.
+//! What operators have told the consumers and the redrive worker to do. The controller writes it whole, so repeating it is harmless.
 
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +11,8 @@ pub struct Steering {
     /// Rises with each change, so that a late copy cannot undo a newer one.
     pub sequence: u64,
     pub paused: Option<Decision>,
+    /// No held record drains, and no policy makes a plan.
+    pub drains_stopped: Option<Decision>,
     pub flood_allowed_until: Option<Time>,
     pub quarantined: Vec<Quarantine>,
     pub accepted_gaps: Vec<AcceptedGap>,

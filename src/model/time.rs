@@ -48,7 +48,7 @@ impl FromStr for Time {
 spelled_as_text!(Time, "An RFC 3339 time with a zone.");
 
 /// A length of time as people write it: `500ms`, `30s`, `15m`, `1h 30m`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Period(pub Duration);
 
 impl Period {
@@ -68,7 +68,7 @@ impl FromStr for Period {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        const LONGEST: Duration = Duration::from_secs(366 * 86_400);
+        const LONGEST: Duration = Duration::from_secs(30 * 366 * 86_400);
         let days_of_24_hours = jiff::SpanRelativeTo::days_are_24_hours();
         (text.to_lowercase().parse::<jiff::Span>().ok())
             .and_then(|span| span.to_duration(days_of_24_hours).ok())
@@ -76,7 +76,7 @@ impl FromStr for Period {
             .filter(|length| (Duration::from_millis(1)..=LONGEST).contains(length))
             .map(Self)
             .ok_or_else(|| {
-                format!("`{text}` is not a duration between 1ms and a year; write it like 500ms, 30s or 15m")
+                format!("`{text}` is not a duration between 1ms and 30 years; write it like 500ms, 30s or 15m")
             })
     }
 }

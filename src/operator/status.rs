@@ -1,12 +1,15 @@
 //! The state of each source partition, from the group's offsets and the notes beside them.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use serde::Serialize;
 
 use super::{Operator, PATIENCE};
+use crate::kafka::{Fetched, Pacing, Reader};
 use crate::model::status::Status;
-use crate::model::{Name, Partition, format};
-use crate::worker::prepare;
+use crate::model::{Name, Partition, Time, format};
+use crate::worker::{prepare, topics};
 
 #[derive(Debug, Serialize)]
 pub struct PartitionStatus {
@@ -22,7 +25,43 @@ pub struct PartitionStatus {
     pub why: String,
 }
 
+/// When retention reaches the oldest unread record of a partition.
+#[derive(Debug, Serialize)]
+pub struct Expiry {
+    pub partition: Partition,
+    /// Null if there is only a limit of size, and the log has not reached it yet.
+    pub at: Option<Time>,
+    /// The setting that does it. A time by size is an estimate, from how much the log holds now.
+    pub by: &'static str,
+}
+
 impl Operator<'_> {
+    /// The first of them, among partitions that have unread records and a limit.
+    pub fn expiry(&self, partitions: &[PartitionStatus], now: Time) -> Result<Option<Expiry>> {
+        let (sources, mut found) = (&self.topology.source.topics, Vec::new());
+        let limits = |setting| topics::limit(self.cluster, sources, setting);
+        let mut reader = Reader::new(&self.cluster.config, Pacing::Scan)?;
+        for (topic, (millis, bytes)) in
+            sources.iter().zip(limits("retention.ms")?.into_iter().zip(limits("retention.bytes")?))
+        {
+            for it in partitions.iter().filter(|it| it.topic == *topic && it.lag > 0 && millis.or(bytes).is_some()) {
+                let partition = Partition::new(topic.clone(), it.partition);
+                let start = self.cluster.starts(std::slice::from_ref(&partition))?[0];
+                let Some(unread) = first_timestamp(&mut reader, &partition, it.committed.unwrap_or(start).max(start))?
+                else {
+                    continue;
+                };
+                let mut add = |at, by| found.push(Expiry { partition: partition.clone(), at, by });
+                millis.into_iter().for_each(|it| add(Some(unread + Duration::from_millis(it)), "retention.ms"));
+                if bytes.is_some() {
+                    let oldest = first_timestamp(&mut reader, &partition, start)?.filter(|_| start > 0);
+                    add(oldest.map(|oldest| now + (unread - oldest)), "retention.bytes");
+                }
+            }
+        }
+        Ok(found.into_iter().min_by_key(|it| it.at.unwrap_or(Time(i64::MAX))))
+    }
+
     pub fn status(&self) -> Result<Vec<PartitionStatus>> {
         let partitions = prepare::partitions(self.cluster, &self.topology.source.topics)?;
         let committed = self.cluster.committed(&partitions, PATIENCE)?;
@@ -56,4 +95,14 @@ impl Operator<'_> {
         }
         Ok(rows)
     }
+}
+
+fn first_timestamp(reader: &mut Reader, partition: &Partition, offset: i64) -> Result<Option<Time>> {
+    let (slot, mut found) = (reader.start(partition, offset)?, None);
+    reader.poll_some(1, PATIENCE, |_, fetched| -> Result<()> {
+        found = if let Fetched::Record(record) = fetched { Some(Time(record.timestamp)) } else { None };
+        Ok(())
+    })?;
+    reader.stop(slot);
+    Ok(found)
 }

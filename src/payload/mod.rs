@@ -31,6 +31,10 @@ impl Payload {
         matches!(self, Self::Json(_))
     }
 
+    pub fn has_schema(&self) -> bool {
+        matches!(self, Self::Json(Some(_)))
+    }
+
     /// A null value is a deletion, and always passes.
     pub fn check(&self, value: Option<&[u8]>) -> Result<(), Box<Fault>> {
         let (Self::Json(schema), Some(value)) = (self, value) else { return Ok(()) };
@@ -45,6 +49,11 @@ impl Payload {
             field => fault("SCHEMA_VIOLATION", format_args!("{field}: {error}")),
         })
     }
+}
+
+/// A value as JSON. It is null if the value is not JSON, or is too large to parse.
+pub fn document(value: Option<&[u8]>) -> serde_json::Value {
+    value.filter(|it| it.len() <= LARGEST_JSON).and_then(|it| serde_json::from_slice(it).ok()).unwrap_or_default()
 }
 
 fn fault(code: &str, why: fmt::Arguments<'_>) -> Box<Fault> {

@@ -34,6 +34,9 @@ pub struct Entry<'a> {
     attempt: u32,
     /// The plan, on a replay.
     replay: Option<&'a str>,
+    /// The number of the repair, where the value is not the original.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    repair: Option<u32>,
     /// Null for a null key, and where `key_base64` is present.
     key: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -103,6 +106,7 @@ fn entry<'a>(delivery: Delivery<'a>, idempotency_key: &'a str, is_json: bool) ->
         timestamp: delivery.timestamp(),
         attempt: delivery.attempt,
         replay: delivery.replay.map(|replay| replay.plan.as_deref().unwrap_or("drain")),
+        repair: delivery.repair(),
         key,
         key_base64,
         headers: record.headers.iter().map(header).collect(),

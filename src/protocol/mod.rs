@@ -2,6 +2,7 @@
 
 pub mod answer;
 pub mod batch;
+pub mod probe;
 pub mod record;
 mod scrub;
 
@@ -41,6 +42,11 @@ impl Delivery<'_> {
         self.replay.map(|replay| replay.plan.as_deref().unwrap_or("drain"))
     }
 
+    /// The number of the repair that is sent in place of the original.
+    pub fn repair(&self) -> Option<u32> {
+        self.replay.map(|replay| replay.repair).filter(|&number| number > 0)
+    }
+
     /// The timestamp tells apart two records at one position of a re-created topic.
     fn write_idempotency_key(&self, out: &mut Vec<u8>) {
         let mut digits = itoa::Buffer::new();
@@ -50,6 +56,10 @@ impl Delivery<'_> {
         {
             out.push(separator);
             out.extend_from_slice(digits.format::<i64>(number).as_bytes());
+        }
+        if let Some(number) = self.repair() {
+            out.extend_from_slice(b"+r");
+            out.extend_from_slice(digits.format(number).as_bytes());
         }
     }
 }

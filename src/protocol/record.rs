@@ -91,6 +91,9 @@ fn core(endpoint: &Endpoint, delivery: Delivery<'_>, is_json: bool) -> Request<B
     if let Some(plan) = delivery.plan() {
         set!("inquest-replay", encoded(plan.as_bytes()));
     }
+    if let Some(number) = delivery.repair() {
+        set!("inquest-repair", number.into());
+    }
     if record.value.is_none() {
         set!("inquest-value-null", HeaderValue::from_static("true"));
     }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use prometheus::core::Collector;
 use prometheus::{GaugeVec, Histogram, HistogramOpts, IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder};
 
+use crate::case::State;
 use crate::case::docket::{Backlog, Event};
 use crate::decide::consume::Tally;
 use crate::model::status::Pause;
@@ -32,6 +33,12 @@ pub struct Metrics {
     cases: IntGaugeVec,
     oldest_open: GaugeVec,
     drains_behind: IntGaugeVec,
+    drains_stopped: IntGaugeVec,
+    unowned: IntGaugeVec,
+    overdue: IntGaugeVec,
+    pub slowed_to: IntGaugeVec,
+    erasures: IntCounterVec,
+    rule_errors: IntCounterVec,
     replays: IntCounterVec,
     closures: IntCounterVec,
     commands: IntCounterVec,
@@ -76,6 +83,20 @@ impl Metrics {
                 "The age of the oldest case that is not closed.",
             )?,
             drains_behind: gauge("drains_behind", &[], "Keys whose held records arrive faster than they drain.")?,
+            drains_stopped: gauge(
+                "drains_stopped",
+                &[],
+                "1 while no held record drains under no plan, and no policy acts.",
+            )?,
+            unowned: gauge("unowned_cases", &[], "Failed cases that are not closed and have no owner.")?,
+            overdue: gauge("overdue_cases", &[], "Cases past a deadline.")?,
+            slowed_to: gauge("redrive_slowed_to", &[], "Records a second that strain has cut all redrives to, or 0.")?,
+            erasures: counter("cases_erased_total", &[], "Cases whose payloads were erased.")?,
+            rule_errors: counter(
+                "rule_errors_total",
+                &["rule"],
+                "Dead letters that a rule could not be evaluated on.",
+            )?,
             replays: counter("replays_total", &["result"], "Replays and drained records.")?,
             closures: counter("cases_closed_total", &["outcome"], "Cases closed.")?,
             commands: counter("commands_total", &["status"], "Commands answered.")?,
@@ -127,17 +148,21 @@ impl Metrics {
 
     /// `None` clears the figures, so that a standby adds nothing to a sum over replicas.
     pub fn backlog(&self, backlog: Option<&Backlog>, now: Time) {
-        let Some(backlog) = backlog else {
-            self.cases.reset();
+        let counts = [&self.drains_behind, &self.drains_stopped, &self.unowned, &self.overdue];
+        let Some(it) = backlog else {
             self.oldest_open.reset();
-            return self.drains_behind.reset();
+            return counts.into_iter().chain([&self.cases]).for_each(IntGaugeVec::reset);
         };
-        for &(state, count) in &backlog.by_state {
+        for (state, count) in State::ALL.into_iter().zip(it.by_state) {
             self.cases.with_label_values(&[word(state)]).set(count as i64);
         }
-        let age = backlog.oldest_open.map_or(Duration::ZERO, |at| now - at);
+        let age = it.oldest_open.map_or(Duration::ZERO, |at| now - at);
         self.oldest_open.with_label_values::<&str>(&[]).set(age.as_secs_f64());
-        self.drains_behind.with_label_values::<&str>(&[]).set(backlog.drains_behind as i64);
+        for (gauge, count) in
+            counts.into_iter().zip([it.drains_behind as u64, it.drains_stopped.into(), it.unowned, it.overdue])
+        {
+            gauge.with_label_values::<&str>(&[]).set(count as i64);
+        }
     }
 
     /// Counts and logs what the controller has committed.
@@ -155,6 +180,11 @@ impl Metrics {
                 Event::Ignored { side, offset } => {
                     self.ignored.with_label_values(&[side.suffix()]).inc();
                     tracing::warn!(topic = side.suffix(), offset, "ignored a record that is not in Inquest's format");
+                }
+                Event::Erased => self.erasures.with_label_values::<&str>(&[]).inc_by(count),
+                Event::RuleFailed(rule) => self.rule_errors.with_label_values(&[rule]).inc_by(count),
+                Event::DrainsStopped(why) => {
+                    tracing::warn!(why, "stopped the drains; `inquest redrive resume` lets them go on")
                 }
                 Event::PlanStopped { plan, why } => tracing::warn!(plan = &**plan, why, "paused a plan"),
             }

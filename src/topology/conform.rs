@@ -11,27 +11,35 @@ use super::settings::{self, Settings};
 use crate::model::nearest;
 
 /// Parts of the public contract that this release does not have. Ignoring one would be unsafe.
-const NOT_BUILT: [&str; 5] = ["operators", "rules", "payload.registry", "redrive.max_rate", "redrive.policies"];
+const NOT_BUILT: [&str; 2] = ["operators", "payload.registry"];
 const FORMATS_NOT_BUILT: [&str; 2] = ["avro", "protobuf"];
 
-pub fn settings(tree: Value, surroundings: &dyn Surroundings, faults: &mut Faults) -> Option<Settings> {
-    let schema = settings::schema();
+/// `tree` with its scalars typed by `schema`, which has no `$ref`.
+pub fn typed(tree: Value, schema: &Value, surroundings: &dyn Surroundings, faults: &mut Faults) -> Option<Value> {
     let tree = if tree.is_null() { Value::Object(Map::new()) } else { tree };
-    let mut tree = Walk { surroundings, faults }.value(tree, schema.as_value(), "")?;
+    Walk { surroundings, faults }.value(tree, schema, "")
+}
+
+pub fn settings(tree: Value, surroundings: &dyn Surroundings, faults: &mut Faults) -> Option<Settings> {
+    let mut tree = typed(tree, settings::schema().as_value(), surroundings, faults)?;
     loop {
         let error = match serde_path_to_error::deserialize(&tree) {
             Ok(settings) => return Some(settings),
             Err(error) => error,
         };
         // Only text with a syntax of its own, such as a duration, gets this far.
-        let keys: Vec<_> = error.path().iter().map(ToString::to_string).collect();
+        let keys: Vec<_> = error.path().iter().map(|it| it.to_string().replace(['[', ']'], "")).collect();
         let message = error.inner().to_string();
         let (problem, cure) = message.split_once("; ").unwrap_or((&message, "see docs/topology.md"));
         if !faults.covers(&keys.join(".")) {
             faults.add(&keys.join("."), problem, cure);
         }
         let (last, parents) = keys.split_last()?;
-        parents.iter().try_fold(&mut tree, |node, key| node.get_mut(key))?.as_object_mut()?.remove(last)?;
+        let parent = parents.iter().try_fold(&mut tree, |node, key| match node {
+            Value::Array(items) => items.get_mut(key.parse::<usize>().ok()?),
+            other => other.get_mut(key),
+        });
+        parent?.as_object_mut()?.remove(last)?;
     }
 }
 
@@ -176,32 +184,32 @@ impl Walk<'_> {
 }
 
 /// The alternatives that a schema offers, flattened.
-fn forms(schema: &Value) -> Vec<&Value> {
+pub fn forms(schema: &Value) -> Vec<&Value> {
     match schema.get("anyOf").or(schema.get("oneOf")).and_then(Value::as_array) {
         Some(alternatives) => alternatives.iter().flat_map(forms).collect(),
         None => vec![schema],
     }
 }
 
-fn allows(form: &Value, kind: &str) -> bool {
+pub fn allows(form: &Value, kind: &str) -> bool {
     form["type"] == kind || form["type"].as_array().is_some_and(|kinds| kinds.iter().any(|it| it == kind))
 }
 
-fn words<'a>(forms: &[&'a Value]) -> Vec<&'a str> {
+pub fn words<'a>(forms: &[&'a Value]) -> Vec<&'a str> {
     let of = |form: &&'a Value| form["enum"].as_array().into_iter().flatten().chain(form.get("const"));
     forms.iter().flat_map(of).filter_map(Value::as_str).collect()
 }
 
 fn describe(form: &Value) -> Option<String> {
-    let range = || format!("from {} to {}", form["minimum"], form["maximum"]);
+    let range = || form.get("maximum").map(|most| format!(" from {} to {most}", form["minimum"])).unwrap_or_default();
     Some(
         match ["string", "object", "array", "boolean", "integer", "number"].into_iter().find(|it| allows(form, it))? {
             "string" => "one piece of text".into(),
             "object" => "a section of `key: value` lines".into(),
             "array" => "a list, like [a, b]".into(),
             "boolean" => "`true` or `false`".into(),
-            "integer" => format!("a whole number {}", range()),
-            _ => format!("a number {}", range()),
+            "integer" => format!("a whole number{}", range()),
+            _ => format!("a number{}", range()),
         },
     )
 }

@@ -3,20 +3,25 @@
 //! [`yaml`] reads the text into a tree, [`conform`] holds the tree against the schema of the
 //! [`settings`] types, and [`compile`] checks what no schema can say.
 
+pub mod business;
 mod compile;
-mod conform;
+pub mod conform;
 mod faults;
 mod kafka;
+pub mod recovery;
+pub mod rules;
 pub mod settings;
+pub mod tiers;
 mod yaml;
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use faults::{Fault, Faults};
-pub use settings::{Flood, HandlerFormat, Ordering, Redrive, Retry, Start, Verify};
+pub use settings::{Flood, HandlerFormat, Ordering, Retry, Start, Verify};
 
 use crate::model::failure::VerdictKind;
 use crate::model::{Layout, Name, Side, Topic};
@@ -47,7 +52,13 @@ pub struct Topology {
     pub retry: Retry,
     pub flood: Option<Flood>,
     pub verify: Verify,
-    pub redrive: Redrive,
+    pub probe: Option<Handler>,
+    pub redrive: recovery::Redrive,
+    pub business: business::Context,
+    /// The gravest first.
+    pub tiers: Vec<tiers::Tier>,
+    pub rules: rules::Rules,
+    pub retention: recovery::Retention,
     /// In lower case.
     pub redact_headers: Vec<Name>,
     pub create_topics: bool,
@@ -70,7 +81,7 @@ impl Topology {
     pub fn topic(&self, topic: &Topic) -> Option<Name> {
         match (topic, &self.destination) {
             (Topic::Side(side), _) => Some(self.side(*side)),
-            (Topic::Source(name), _) | (Topic::Output, Destination::Output(name)) => Some(name.clone()),
+            (Topic::Named(name), _) | (Topic::Output, Destination::Output(name)) => Some(name.clone()),
             (Topic::Output, Destination::Handler(_)) => None,
         }
     }
@@ -83,10 +94,21 @@ impl Topology {
     }
 }
 
+/// Reads another YAML file by the same rules as a topology. `schema` has no `$ref`.
+pub fn read_yaml(
+    text: &str,
+    schema: &serde_json::Value,
+    surroundings: &dyn Surroundings,
+) -> Result<serde_json::Value, Faults> {
+    let mut faults = Faults::default();
+    let tree = yaml::read(text, &mut faults).and_then(|tree| conform::typed(tree, schema, surroundings, &mut faults));
+    tree.filter(|_| faults.is_empty()).ok_or(faults)
+}
+
 /// A topology, and what was found on its cluster at the start.
 #[derive(Debug)]
 pub struct Site {
-    pub topology: Topology,
+    pub topology: Arc<Topology>,
     pub layout: Layout,
     /// The size of record that every side topic takes.
     pub record_limit: usize,
@@ -116,7 +138,7 @@ impl Destination {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Handler {
     pub url: Url,
     pub health: Option<Url>,
@@ -132,6 +154,26 @@ pub struct Handler {
     pub authorities: Option<String>,
     /// By HTTP status or by failure code.
     pub verdicts: BTreeMap<String, VerdictKind>,
+    pub idempotent: bool,
+}
+
+impl Handler {
+    /// One with default settings and no credentials.
+    pub fn at(url: Url, format: HandlerFormat) -> Self {
+        Self {
+            url,
+            health: None,
+            format,
+            concurrency: 64,
+            batch_size: if format == HandlerFormat::Batch { 250 } else { 1 },
+            timeout: Duration::from_secs(30),
+            version: None,
+            headers: http::HeaderMap::new(),
+            authorities: None,
+            verdicts: BTreeMap::new(),
+            idempotent: false,
+        }
+    }
 }
 
 /// An `http` or `https` URL with a host and no credentials. It prints without its query.
@@ -151,6 +193,27 @@ impl Url {
     pub fn address(&self) -> (&str, u16) {
         let port = self.authority.port_u16().unwrap_or(if self.tls { 443 } else { 80 });
         (self.authority.host().trim_matches(['[', ']']), port)
+    }
+}
+
+impl std::str::FromStr for Url {
+    /// A problem and its cure. Neither quotes the URL, which could hold a token.
+    type Err = (&'static str, &'static str);
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let parts = text.parse::<http::Uri>().map(http::Uri::into_parts).unwrap_or_default();
+        let tls = parts.scheme.and_then(|it| ["http", "https"].iter().position(|known| it == **known));
+        match (tls, parts.authority, parts.path_and_query) {
+            (_, Some(authority), _) if authority.as_str().contains('@') => {
+                Err(("the URL holds credentials", "move them to `headers`"))
+            }
+            (Some(tls), Some(authority), Some(target))
+                if !authority.host().is_empty() && (authority.port().is_some() || authority.host() == authority) =>
+            {
+                Ok(Self { tls: tls == 1, authority, target })
+            }
+            _ => Err(("this is not an http or https URL", "write it like http://127.0.0.1:8080/orders")),
+        }
     }
 }
 

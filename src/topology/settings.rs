@@ -8,6 +8,8 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::recovery::{RedriveSettings, Retention};
+use super::{business, rules, tiers};
 use crate::model::Code;
 use crate::model::failure::VerdictKind;
 use crate::model::time::Period;
@@ -42,8 +44,20 @@ pub struct Settings {
     /// What closes a replayed case.
     #[serde(default)]
     pub verify: Verify,
+    /// Asks the downstream whether a case's work is done.
+    pub probe: Option<Endpoint>,
     #[serde(default)]
-    pub redrive: Redrive,
+    pub redrive: RedriveSettings,
+    #[serde(default)]
+    pub business: business::Settings,
+    /// Impact tiers, the gravest first.
+    #[serde(default)]
+    pub tiers: Vec<tiers::Settings>,
+    /// They give each new case its class, owners and tier.
+    #[serde(default)]
+    pub rules: Vec<rules::Settings>,
+    #[serde(default)]
+    pub retention: Retention,
     #[serde(default)]
     pub evidence: Evidence,
     #[serde(default)]
@@ -100,7 +114,7 @@ pub enum PayloadFormat {
     Json,
 }
 
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Handler {
     /// Where to POST, like `http://127.0.0.1:8080/orders`.
@@ -128,6 +142,24 @@ pub struct Handler {
     /// Another verdict for an HTTP status or a failure code.
     #[serde(default)]
     pub verdicts: BTreeMap<String, VerdictKind>,
+    /// Declares that a repeated call has no second effect. Policies need it.
+    #[serde(default)]
+    pub idempotent: bool,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Endpoint {
+    /// Where to POST, like `http://127.0.0.1:8080/orders`.
+    #[schemars(required)]
+    pub url: Option<String>,
+    /// The longest that one call may take. The default is 5s.
+    pub timeout: Option<Period>,
+    /// Headers added to every call.
+    #[serde(default)]
+    pub headers: BTreeMap<String, HeaderSetting>,
+    /// A PEM file of the certificate authorities to trust, in place of the system's.
+    pub ca_file: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -242,22 +274,8 @@ pub enum Verify {
     Manual,
     /// The handler's success, or a gate's committed forward.
     Handler,
-}
-
-#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Redrive {
-    /// Records a second for held records that drain under no plan.
-    #[schemars(range(min = 1, max = 1_000_000_000))]
-    pub drain_rate: u32,
-    /// Lets the author of a plan approve it.
-    pub self_approval: bool,
-}
-
-impl Default for Redrive {
-    fn default() -> Self {
-        Self { drain_rate: 500, self_approval: false }
-    }
+    /// The answer of `probe`.
+    Probe,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -297,6 +315,10 @@ pub struct Listener {
 
 /// The JSON Schema of [`Settings`], with no `$ref`.
 pub fn schema() -> schemars::Schema {
+    flat_schema::<Settings>()
+}
+
+pub fn flat_schema<T: JsonSchema>() -> schemars::Schema {
     let settings = schemars::generate::SchemaSettings::default().with(|it| it.inline_subschemas = true);
-    settings.into_generator().into_root_schema_for::<Settings>()
+    settings.into_generator().into_root_schema_for::<T>()
 }

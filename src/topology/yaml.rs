@@ -13,7 +13,7 @@ const LARGEST_FILE: usize = 1 << 20;
 /// Also notes the line of each setting in `faults`.
 pub fn read(text: &str, faults: &mut Faults) -> Option<Value> {
     if text.len() > LARGEST_FILE {
-        faults.add("", "the file is larger than 1 MiB", "check that this is the topology");
+        faults.add("", "the file is larger than 1 MiB", "check that this is the right file");
         return None;
     }
     let text = text.trim_start_matches('\u{feff}');

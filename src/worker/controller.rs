@@ -1,15 +1,19 @@
 //! The controller: the only writer of cases.
 
 use std::collections::VecDeque;
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 
 use super::standby::{self, Term};
-use super::{Fatal, Shared};
-use crate::case::Docket;
+use super::{Fatal, Shared, errands, prepare, topics};
+use crate::case::docket::Surroundings;
+use crate::case::{Case, Docket};
 use crate::kafka::{Fetched, Pacing, Reader};
-use crate::model::{Name, Partition, Record, Side};
+use crate::model::{Name, Partition, Record, Side, Time, format};
 use crate::telemetry::Clock;
 
 /// The most input that one transaction gathers, so that a command is not kept waiting.
@@ -34,6 +38,9 @@ struct Controller {
     reader: Reader,
     reports: Waiting,
     commands: Waiting,
+    runner: errands::Runner,
+    /// The last round wrote something, so more may follow with no input.
+    is_busy: bool,
     clock: Clock,
 }
 
@@ -44,7 +51,9 @@ struct Controller {
 #[derive(Default)]
 struct Waiting {
     records: VecDeque<Record>,
-    /// How many records wait for these slots to reach these offsets.
+    /// How many of the first need wait no longer.
+    cleared: usize,
+    /// How many of the next wait for these slots to reach these offsets.
     barrier: Option<(usize, Vec<(usize, i64)>)>,
 }
 
@@ -77,7 +86,10 @@ impl Controller {
         for (partition, offset) in &inputs {
             reader.start(partition, if *offset == 0 { Reader::BEGINNING } else { *offset })?;
         }
-        Ok(Self { docket, reader, reports: Waiting::default(), commands: Waiting::default(), clock: Clock::start() })
+        topics::check_erasure(&shared.cluster, &shared.site.topology)?;
+        let (reports, commands, runner) = (Waiting::default(), Waiting::default(), errands::start(shared)?);
+        let mut controller = Self { docket, reader, reports, commands, runner, is_busy: false, clock: Clock::start() };
+        controller.look_around(shared).map(|()| controller)
     }
 
     fn lead(&mut self, term: &mut Term<'_>) -> Result<()> {
@@ -87,14 +99,19 @@ impl Controller {
             self.gather()?;
             self.apply_reports(shared)?;
             self.apply_commands(shared)?;
+            self.run_errands()?;
             let now = self.clock.now();
+            if self.docket.advance(now) {
+                self.remove_old_cases(shared, now);
+            }
             if self.docket.has_changes() {
-                let events = self.docket.flush(now, |outgoing| term.producer.send(&shared.site.topology, &outgoing))?;
+                let events = self.docket.flush(|outgoing| term.producer.send(&shared.site.topology, &outgoing))?;
                 term.commit()?;
                 shared.metrics.events(&events);
+                self.is_busy = true;
             }
             let backlog = self.docket.backlog();
-            shared.metrics.backlog(Some(&backlog), now);
+            shared.metrics.backlog(Some(backlog), now);
             if std::mem::replace(&mut drains_behind, backlog.drains_behind) < backlog.drains_behind {
                 tracing::warn!(keys = drains_behind, "held records arrive faster than they drain; the rate is too low");
             }
@@ -103,17 +120,56 @@ impl Controller {
                 if topic_ids(shared)? != self.docket.checkpoint.topic_ids {
                     bail!("a side topic was deleted and made again");
                 }
+                self.look_around(shared)?;
             }
+        }
+    }
+
+    fn look_around(&mut self, shared: &Shared) -> Result<()> {
+        let (cluster, topology) = (&shared.cluster, &shared.site.topology);
+        let lag = topics::limit(cluster, &[topology.side(Side::Dlq)], "max.compaction.lag.ms")?[0];
+        let mut around =
+            Surroundings { compaction_lag: lag.map_or(Duration::MAX, Duration::from_millis), ..Default::default() };
+        for topic in topology.source.topics.chunks(1) {
+            // The worker checks again, so a source that is away need not stop every command.
+            let starts = prepare::partitions(cluster, topic).and_then(|it| Ok(cluster.starts(&it)?));
+            around.log_starts.extend(starts.map(|it| (topic[0].clone(), it)));
+        }
+        self.docket.surroundings = around;
+        Ok(())
+    }
+
+    fn run_errands(&mut self) -> Result<()> {
+        if let Some((errand, findings)) = self.runner.answer(Duration::ZERO)? {
+            self.docket.finish_errand(errand, findings, self.clock.now());
+        }
+        self.docket.next_errand(self.clock.now()).into_iter().for_each(|errand| self.runner.ask(errand));
+        Ok(())
+    }
+
+    /// A case that cannot be archived stays. After a crash, one may be in the archive twice.
+    fn remove_old_cases(&mut self, shared: &Shared, now: Time) {
+        let cases = self.docket.departing(now);
+        let path = shared.site.topology.retention.archive.as_ref().filter(|_| !cases.is_empty());
+        match path.map_or(Ok(()), |path| archive(path, &cases)) {
+            Ok(()) => self.docket.remove(cases),
+            Err(error) => tracing::warn!(%error, "closed cases stay, because `retention.archive` cannot be written"),
         }
     }
 
     fn gather(&mut self) -> Result<()> {
         let (began, now) = (Instant::now(), self.clock.now());
-        let (mut wait, mut lost) = (Duration::from_millis(200), Vec::new());
+        let is_busy = std::mem::take(&mut self.is_busy) || self.runner.is_busy() || self.docket.is_shadowing();
+        let (mut wait, mut lost) = (Duration::from_millis(if is_busy { 10 } else { 200 }), Vec::new());
         loop {
             let has_more = self.reader.poll(wait, |slot, fetched| -> Result<()> {
                 match (slot, fetched) {
-                    (CONTROL, Fetched::Record(record)) => self.commands.records.push_back(record),
+                    (CONTROL, Fetched::Record(record)) => {
+                        if self.docket.is_inquiring() || !self.commands.records.is_empty() {
+                            self.docket.forestall(&record, now);
+                        }
+                        self.commands.records.push_back(record);
+                    }
                     (REPORTS, Fetched::Record(record)) => self.reports.records.push_back(record),
                     (_, Fetched::Record(record)) => {
                         let number = (slot - DEAD_LETTERS) as i32;
@@ -138,55 +194,80 @@ impl Controller {
     }
 
     fn apply_reports(&mut self, shared: &Shared) -> Result<()> {
-        let reader = &self.reader;
-        for record in self.reports.take_cleared(shared, reader, DEAD_LETTERS, |slot| reader.position(slot))? {
-            self.docket.reports(&record, self.clock.now()).context("cannot read a report")?;
+        let (reader, now) = (&self.reader, self.clock.now());
+        self.reports.clear(shared, reader, DEAD_LETTERS, |slot| reader.position(slot))?;
+        while let Some(record) = self.reports.pop() {
+            self.docket.reports(&record, now).context("cannot read a report")?;
         }
         Ok(())
     }
 
     fn apply_commands(&mut self, shared: &Shared) -> Result<()> {
-        while self.commands.barrier.is_none()
-            && let Some(record) = self.commands.records.pop_front_if(|it| !Docket::needs_catching_up(it))
+        while !self.docket.is_inquiring()
+            && let Some(first) = self.commands.records.front()
         {
+            if self.commands.cleared == 0 && self.commands.barrier.is_none() && !Docket::needs_catching_up(first) {
+                self.commands.cleared = 1;
+            } else if self.commands.cleared == 0 {
+                let unapplied = self.reports.records.front().map(|record| record.offset);
+                let applied = |slot| unapplied.filter(|_| slot == REPORTS).unwrap_or(self.reader.position(slot));
+                if self.commands.clear(shared, &self.reader, REPORTS, applied)? {
+                    self.look_around(shared)?;
+                }
+            }
+            let Some(record) = self.commands.pop() else { break };
             self.docket.command(&record, self.clock.now());
         }
-        let unapplied = self.reports.records.front().map(|record| record.offset);
-        let applied = |slot| unapplied.filter(|_| slot == REPORTS).unwrap_or(self.reader.position(slot));
-        for record in self.commands.take_cleared(shared, &self.reader, REPORTS, applied)? {
-            self.docket.command(&record, self.clock.now());
+        if self.docket.is_inquiring() {
+            // It may write repairs, which the next command has to find.
+            (self.commands.cleared, self.commands.barrier) = (0, None);
         }
         Ok(())
     }
 }
 
 impl Waiting {
-    /// The records that nothing holds back any more. They wait for the slots from `first` on.
-    fn take_cleared(
+    /// Clears the records that nothing holds back any more, and says if there are any. They wait for the slots from `first` on.
+    fn clear(
         &mut self,
         shared: &Shared,
         reader: &Reader,
         first: usize,
         applied: impl Fn(usize) -> i64,
-    ) -> Result<Vec<Record>> {
-        let mut cleared = Vec::new();
-        while !self.records.is_empty() {
+    ) -> Result<bool> {
+        while self.cleared < self.records.len() {
             let (count, ends) = match self.barrier.take() {
                 Some(barrier) => barrier,
                 None => {
                     let slots = first..DEAD_LETTERS + shared.site.layout.width as usize;
                     let partitions: Vec<Partition> = slots.clone().map(|slot| reader.partition(slot).clone()).collect();
-                    (self.records.len(), slots.zip(shared.cluster.ends(&partitions)?).collect())
+                    (self.records.len() - self.cleared, slots.zip(shared.cluster.ends(&partitions)?).collect())
                 }
             };
             if ends.iter().any(|&(slot, end)| applied(slot) < end) {
                 self.barrier = Some((count, ends));
                 break;
             }
-            cleared.extend(self.records.drain(..count));
+            self.cleared += count;
         }
-        Ok(cleared)
+        Ok(self.cleared > 0)
     }
+
+    fn pop(&mut self) -> Option<Record> {
+        self.cleared = self.cleared.checked_sub(1)?;
+        self.records.pop_front()
+    }
+}
+
+fn archive(path: &str, cases: &[Case]) -> std::io::Result<()> {
+    let mut lines = Vec::new();
+    for case in cases {
+        format::encode_into(&mut lines, case);
+        lines.push(b'\n');
+    }
+    let mut file = File::options().append(true).create(true).mode(0o600).open(path)?;
+    file.write_all(&lines)?;
+    file.sync_all()
 }
 
 fn topic_ids(shared: &Shared) -> Result<[Name; 3]> {

@@ -4,7 +4,11 @@
 
 pub mod consume;
 pub mod controller;
-mod evidence;
+mod errands;
+pub mod evidence;
+mod fetcher;
+mod helper;
+pub mod inquirer;
 pub mod prepare;
 pub mod redrive;
 mod standby;

@@ -19,7 +19,7 @@ pub fn site(cluster: &Cluster, topology: Topology, stop: &Stop) -> Result<Site> 
     loop {
         stop.check()?;
         match prepare(cluster, &topology, stop) {
-            Ok((layout, record_limit)) => return Ok(Site { topology, layout, record_limit }),
+            Ok((layout, record_limit)) => return Ok(Site { topology: topology.into(), layout, record_limit }),
             Err(error) if !error.is::<Fatal>() && began.elapsed() < SETTLING => stop.wait(Duration::from_millis(10)),
             Err(error) => setbacks.absorb(error, stop)?,
         }

@@ -5,22 +5,22 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 
-use super::evidence::Archive;
+use super::fetcher::{self, Delivery, Fetcher, Order};
+use super::helper::Helper;
 use super::standby::{self, Term};
-use super::{Shared, random, topics};
-use crate::case::journal::{Checkpoint, Entry};
-use crate::decide::redrive::{LiveCheck, Redriver, RunName};
+use super::{Shared, prepare, random, topics};
+use crate::decide::redrive::{Lag, LiveCheck, Redriver, RunName};
 use crate::kafka::{Fetched, Pacing, Reader};
 use crate::model::format::{self, FormatError};
 use crate::model::report::Reports;
-use crate::model::{Partition, Record, Side, Time};
+use crate::model::{Partition, Record, Side, Time, TopicFacts};
 use crate::telemetry::Clock;
 
 const BUSY_WAIT: Duration = Duration::from_millis(10);
 const IDLE_WAIT: Duration = Duration::from_millis(200);
 /// How long one round reads its inputs, and how long it reads live partitions.
 const READING: Duration = Duration::from_millis(100);
-const SOURCE_CHECK: Duration = Duration::from_secs(1);
+const SOURCE_CHECK: Duration = Duration::from_millis(900);
 
 /// The reader's slot for the case topic. The other is the reports topic's.
 const CASES: usize = 0;
@@ -32,7 +32,11 @@ pub fn run(shared: &Shared) -> Result<()> {
 struct Worker {
     redriver: Redriver,
     reader: Reader,
-    archive: Option<Archive>,
+    fetcher: Fetcher,
+    /// Looks at the sources, so that no round waits for that.
+    surveyor: Helper<(), Survey>,
+    surveyed: Option<Instant>,
+    next_probe: Instant,
     /// A reader of live partitions for each plan that needs one.
     tails: HashMap<RunName, Reader>,
     clock: Clock,
@@ -42,38 +46,38 @@ impl Worker {
     fn load(term: &mut Term<'_>) -> Result<Self> {
         let (shared, clock) = (term.shared, Clock::start());
         let mut redriver = Redriver::new(shared.site.clone(), random()?);
-        let mut checkpoint = Checkpoint::default();
-        let cases_end = term.read_up(Side::Cases, 0, |record| {
-            let entry = Entry::read(&record).context("cannot read the case topic")?;
-            if let Entry::Checkpoint(latest) = &entry {
-                checkpoint = latest.clone();
-            }
-            redriver.journal(entry);
-            Ok(())
-        })?;
-        redriver.loaded();
+        let cases_end =
+            term.read_up(Side::Cases, 0, |record| redriver.read(&record).context("cannot read the case topic"))?;
+        let reports_from = redriver.loaded();
         // Results that the controller has not applied yet must not be earned a second time.
-        let reports_end =
-            term.read_up(Side::Reports, checkpoint.reports, |it| report(&mut redriver, &it, clock.now()))?;
+        let reports_end = term.read_up(Side::Reports, reports_from, |it| report(&mut redriver, &it, clock.now()))?;
 
         let mut reader = Reader::new(&shared.cluster.config, Pacing::Tail)?;
         reader.start(&shared.side(Side::Cases, 0), cases_end)?;
         reader.start(&shared.side(Side::Reports, 0), reports_end)?;
-        Ok(Self { redriver, reader, archive: None, tails: HashMap::new(), clock })
+        Ok(Self {
+            redriver,
+            reader,
+            fetcher: fetcher::start(shared)?,
+            surveyor: Helper::start("survey", {
+                let shared = shared.clone();
+                move || Ok(move |()| survey(&shared))
+            })?,
+            surveyed: None,
+            next_probe: Instant::now(),
+            tails: HashMap::new(),
+            clock,
+        })
     }
 
     fn lead(&mut self, term: &mut Term<'_>) -> Result<()> {
-        let (shared, mut sources_checked) = (term.shared, None::<Instant>);
+        let shared = term.shared;
         let topology = &shared.site.topology;
         loop {
             term.go_on()?;
             self.read(if self.redriver.is_busy() { BUSY_WAIT } else { IDLE_WAIT })?;
-            if self.redriver.is_busy() && sources_checked.is_none_or(|at| at.elapsed() > SOURCE_CHECK) {
-                let facts = topics::facts(&shared.cluster, &topology.source.topics)?;
-                self.redriver.sources = topology.source.topics.iter().cloned().zip(facts).collect();
-                sources_checked = Some(Instant::now());
-            }
-            self.fetch_evidence(shared)?;
+            self.watch_sources(shared)?;
+            self.fetch_evidence()?;
             self.follow_live_partitions(shared)?;
             let writes = self.redriver.send(self.clock.now());
             if !writes.is_empty() {
@@ -87,8 +91,7 @@ impl Worker {
         let (began, now) = (Instant::now(), self.clock.now());
         let mut take = |slot, fetched| match fetched {
             Fetched::Record(record) if slot == CASES => {
-                self.redriver.journal(Entry::read(&record).context("cannot read the case topic")?);
-                Ok(())
+                self.redriver.read(&record).context("cannot read the case topic")
             }
             Fetched::Record(record) => report(&mut self.redriver, &record, now),
             Fetched::End(_) => Ok(()),
@@ -100,16 +103,43 @@ impl Worker {
         Ok(())
     }
 
-    fn fetch_evidence(&mut self, shared: &Shared) -> Result<()> {
-        let wanted = self.redriver.wanted();
-        if wanted.is_empty() {
+    fn watch_sources(&mut self, shared: &Shared) -> Result<()> {
+        if let Some(survey) = self.surveyor.answer(Duration::ZERO)? {
+            let (facts, lag) = survey?;
+            self.redriver.sources = shared.site.topology.source.topics.iter().cloned().zip(facts).collect();
+            lag.into_iter().for_each(|lag| self.redriver.hear_lag(lag));
+        }
+        if !self.redriver.is_busy() {
+            // The next plan must not go by what the sources were like during the last one.
+            self.redriver.sources.retain(|_, _| self.surveyed.is_some_and(|at| at.elapsed() < 2 * SOURCE_CHECK));
+        } else if !self.surveyor.is_busy() && self.surveyed.is_none_or(|at| at.elapsed() > SOURCE_CHECK) {
+            self.surveyor.ask(());
+            self.surveyed = Some(Instant::now());
+        }
+        shared.metrics.slowed_to.with_label_values::<&str>(&[]).set(self.redriver.slowed_to().unwrap_or(0) as i64);
+        Ok(())
+    }
+
+    fn fetch_evidence(&mut self) -> Result<()> {
+        if let Some(Delivery { epoch, records, probe_rest }) = self.fetcher.answer(Duration::ZERO)?.transpose()? {
+            self.next_probe = probe_rest.map_or(self.next_probe, |rest| Instant::now() + rest);
+            if epoch == self.redriver.epoch() {
+                records.into_iter().for_each(|(id, found)| self.redriver.fetched(&id, found));
+            }
+        }
+        if self.fetcher.is_busy() {
             return Ok(());
         }
-        let archive = match &mut self.archive {
-            Some(archive) => archive,
-            unopened => unopened.insert(Archive::new(shared)?),
-        };
-        archive.fetch(shared, wanted, |id, original| self.redriver.fetched(id, original))
+        let mut order = Order { epoch: self.redriver.epoch(), wanted: self.redriver.wanted(), ..Order::default() };
+        let probed = order.wanted.iter().map(|(id, _)| id).filter(|id| self.redriver.waits_for_probe(id));
+        order.probed = probed.map(|id| (id.clone(), self.redriver.needs_probe(id))).collect();
+        if Instant::now() < self.next_probe {
+            order.wanted.retain(|(id, _)| !order.probed.contains_key(id));
+        }
+        if !order.wanted.is_empty() {
+            self.fetcher.ask(order);
+        }
+        Ok(())
     }
 
     fn follow_live_partitions(&mut self, shared: &Shared) -> Result<()> {
@@ -125,14 +155,34 @@ impl Worker {
                     none.insert(Reader::new(&shared.cluster.config, Pacing::Scan)?)
                 }
             };
-            catch_up(shared, reader, checks)?;
+            catch_up(shared, reader, checks, self.clock)?;
         }
         Ok(())
     }
 }
 
+type Survey = Result<(Vec<TopicFacts>, Option<Lag>)>;
+
+fn survey(shared: &Shared) -> Survey {
+    let (cluster, sources) = (&shared.cluster, &shared.site.topology.source.topics);
+    let partitions = prepare::partitions(cluster, sources)?;
+    // A transaction that hangs on the offsets is the consumer's to report.
+    let committed = cluster.committed(&partitions, Duration::from_millis(300)).ok();
+    let ends = cluster.ends(&partitions)?;
+    let lag = committed.map(|committed| {
+        let behind = committed.iter().zip(&ends).filter_map(|(at, end)| u64::try_from(end - at.as_ref()?.offset).ok());
+        Lag { behind: behind.sum(), end: ends.iter().sum::<i64>() as u64 }
+    });
+    Ok((topics::facts(cluster, sources)?, lag))
+}
+
 /// Reads each check's partition on towards its present end, and marks those that get there.
-fn catch_up(shared: &Shared, reader: &mut Reader, checks: Vec<(&Partition, &mut LiveCheck)>) -> Result<()> {
+fn catch_up(
+    shared: &Shared,
+    reader: &mut Reader,
+    checks: Vec<(&Partition, &mut LiveCheck)>,
+    clock: Clock,
+) -> Result<()> {
     let partitions: Vec<_> = checks.iter().map(|(partition, _)| (*partition).clone()).collect();
     let mut by_slot = BTreeMap::new();
     for ((partition, check), end) in checks.into_iter().zip(shared.cluster.ends(&partitions)?) {
@@ -140,15 +190,15 @@ fn catch_up(shared: &Shared, reader: &mut Reader, checks: Vec<(&Partition, &mut 
             Some(slot) => slot,
             None => reader.start(partition, check.position)?,
         };
-        let end = *check.target.get_or_insert(end);
-        by_slot.insert(slot, (partition, check, end));
+        check.aim(end, clock.now());
+        by_slot.insert(slot, (partition, check));
     }
     (0..reader.slots()).filter(|slot| !by_slot.contains_key(slot)).for_each(|slot| reader.stop(slot));
 
     let began = Instant::now();
     loop {
         reader.poll(Duration::from_millis(2), |slot, fetched| -> Result<()> {
-            let Some((partition, check, _)) = by_slot.get_mut(&slot) else { return Ok(()) };
+            let Some((partition, check)) = by_slot.get_mut(&slot) else { return Ok(()) };
             match fetched {
                 Fetched::Record(record) => check.read(record),
                 Fetched::End(offset) => check.position = offset,
@@ -156,13 +206,8 @@ fn catch_up(shared: &Shared, reader: &mut Reader, checks: Vec<(&Partition, &mut 
             }
             Ok(())
         })?;
-        let mut is_behind = false;
-        for (_, check, end) in by_slot.values_mut() {
-            check.is_current = check.position >= *end;
-            check.target.take_if(|_| check.is_current);
-            is_behind |= !check.is_current;
-        }
-        if !is_behind || began.elapsed() > READING {
+        if by_slot.values().all(|(_, check)| check.has_arrived()) || began.elapsed() > READING {
+            by_slot.values_mut().for_each(|(_, check)| check.settle(clock.now()));
             return Ok(());
         }
     }

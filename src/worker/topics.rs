@@ -117,6 +117,30 @@ pub fn inspect(cluster: &Cluster, topology: &Topology) -> Result<Room> {
     if faults.is_empty() { Ok(room) } else { Err(Fatal(faults.join("\n")).into()) }
 }
 
+/// One numeric setting of each topic. `None` where it has no limit.
+pub fn limit(cluster: &Cluster, names: &[Name], setting: &str) -> Result<Vec<Option<u64>>> {
+    let settings = cluster.settings(names)?.unwrap_or_else(|| vec![Settings::new(); names.len()]);
+    Ok(settings.iter().map(|it| it.get(setting)?.parse().ok().filter(|&it| it < i64::MAX as u64)).collect())
+}
+
+/// Warns of settings under which an erased payload would stay in Kafka's files for over a month.
+pub fn check_erasure(cluster: &Cluster, topology: &Topology) -> Result<()> {
+    for (side, setting) in
+        [(Side::Dlq, "max.compaction.lag.ms"), (Side::Inbox, "retention.ms"), (Side::Control, "retention.ms")]
+    {
+        let name = [topology.side(side)];
+        if cluster.has_settings()
+            && limit(cluster, &name, setting)?[0].is_none_or(|it| Duration::from_millis(it) > 30 * DAY)
+        {
+            tracing::warn!(
+                topic = &*name[0],
+                "an erased payload can stay in this topic's files; set {setting} to 30 days or less"
+            );
+        }
+    }
+    Ok(())
+}
+
 pub fn facts(cluster: &Cluster, names: &[Name]) -> Result<Vec<TopicFacts>> {
     Ok(look_up(cluster, names)?.into_iter().map(|(facts, _)| facts).collect())
 }

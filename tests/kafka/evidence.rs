@@ -85,7 +85,7 @@ fn header_names_with_nul_and_other_bytes_survive() {
     for value in [GOOD, POISON] {
         let record =
             model::Record { value: Some(value.into()), headers: headers.into_iter().collect(), ..<_>::default() };
-        let topic = Topic::Source(p.source.as_str().into());
+        let topic = Topic::Named(p.source.as_str().into());
         producer.send(&topology, &Outgoing { topic, partition: Some(0), record }).unwrap();
     }
     producer.flush().unwrap();

@@ -4,14 +4,18 @@
 
 mod rig;
 
+mod cases;
 mod evidence;
 mod examples;
 mod handoff;
+mod incident;
 mod order;
 mod outage;
 mod protocol;
 mod rebalance;
 mod recovery;
+mod redrive;
+mod retention;
 mod source;
 mod startup;
 mod steering;

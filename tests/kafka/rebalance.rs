@@ -93,7 +93,7 @@ fn producers_whose_ids_expired_while_idle_carry_on() {
 
     p.produce([Record::new("b", POISON), Record::new("c", GOOD)]);
     p.wait_cases(2, "open");
-    assert_eq!(p.redrive_to_the_end(json!({}))["progress"]["failed"], 2);
+    assert_eq!(p.redrive_to_the_end(json!({"include": ["invalid"]}))["progress"]["failed"], 2);
     assert_eq!((p.dead_ids(), p.read("valid").len()), (vec![p.id(0, 0), p.id(0, 1)], 1));
     assert!(process.is_running());
 }

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use inquest::case::Outcome;
 use inquest::model::letter::Letter;
+use inquest::model::report::Refusal;
 use inquest::model::{Side, Topic};
 use inquest::topology::Ordering;
 
@@ -73,7 +74,7 @@ pub fn promises(world: &mut World) -> Result<(), String> {
         let outcome = cases.get(&(*partition, *offset)).and_then(|case| case.outcome);
         let refusal = cases.get(&(*partition, *offset)).and_then(|case| case.refusal);
         require!(
-            site.topology.ordering != Ordering::Hold || refusal.is_none(),
+            site.topology.ordering != Ordering::Hold || refusal != Some(Refusal::Stale),
             "a record got out of order past {serial}"
         );
         let is_solved = matches!(outcome, Some(Outcome::Recovered | Outcome::Delivered));

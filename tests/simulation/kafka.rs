@@ -15,7 +15,7 @@ pub fn side(side: Side, number: i32) -> LogName {
 }
 
 pub fn source(number: i32) -> LogName {
-    (Topic::Source(TOPIC.into()), number)
+    (Topic::Named(TOPIC.into()), number)
 }
 
 #[derive(Default)]

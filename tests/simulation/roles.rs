@@ -4,14 +4,14 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use inquest::case::Docket;
-use inquest::case::journal::Entry;
+use inquest::case::errand::{Exhibit, Finding};
 use inquest::decide::consume::{Assigned, Call, Chains, Engine, Seal};
 use inquest::decide::redrive::Redriver;
 use inquest::model::directive::Unparcel;
 use inquest::model::letter::Letter;
 use inquest::model::report::Reports;
 use inquest::model::steering::Steering;
-use inquest::model::{Outgoing, Partition, Record, Side, Time, TopicFacts, format};
+use inquest::model::{CaseId, Outgoing, Partition, Record, Side, Time, TopicFacts, format};
 use inquest::protocol::answer::Outcome;
 use inquest::topology::Site;
 
@@ -19,6 +19,15 @@ use crate::kafka::{Kafka, LogName, PARTITIONS, TOPIC, side, source};
 
 fn every(which: Side) -> impl Iterator<Item = LogName> {
     (0..PARTITIONS).map(move |number| side(which, number))
+}
+
+fn evidence(kafka: &Kafka, exhibit: &Exhibit, now: Time) -> Record {
+    let (partition, mut offset) = exhibit.at;
+    Letter::begin(kafka.read(&side(Side::Dlq, partition), &mut offset, 1, now).remove(0))
+        .unwrap()
+        .unwrap()
+        .original()
+        .unwrap()
 }
 
 pub struct Consumer {
@@ -86,8 +95,9 @@ impl Consumer {
     pub fn read(&mut self, kafka: &Kafka, dice: &mut fastrand::Rng, now: Time) {
         for (lane, (offset, inbox, unparcel)) in self.positions.iter_mut().enumerate() {
             for record in kafka.read(&side(Side::Inbox, lane as i32), inbox, dice.usize(..6), now) {
-                assert_ne!(record.key.as_deref(), Some(Steering::KEY.as_bytes()));
-                unparcel.take(&record).unwrap().into_iter().for_each(|it| self.engine.direct(lane, it, now));
+                if record.key.as_deref() != Some(Steering::KEY.as_bytes()) {
+                    unparcel.take(&record).unwrap().into_iter().for_each(|it| self.engine.direct(lane, it, now));
+                }
             }
             if self.engine.room() > 0 {
                 kafka
@@ -100,11 +110,15 @@ impl Consumer {
     }
 }
 
+/// Records, each with the ends of the dead-letter topic that it waits for.
+type Waiting = VecDeque<(Record, Vec<i64>)>;
+
 pub struct Controller {
     pub docket: Docket,
+    site: Arc<Site>,
     dead_letters: Vec<i64>,
-    /// For reports, then commands: the read position, and records with the ends that they wait for.
-    inputs: [(i64, VecDeque<(Record, Vec<i64>)>); 2],
+    /// For reports, then commands: the read position, and what has been read.
+    inputs: [(i64, Waiting); 2],
 }
 
 impl Controller {
@@ -119,6 +133,7 @@ impl Controller {
         let at = docket.checkpoint.clone();
         Some(Self {
             docket,
+            site: site.clone(),
             dead_letters: at.dead_letters,
             inputs: [at.reports, at.control].map(|it| (it, VecDeque::new())),
         })
@@ -134,8 +149,9 @@ impl Controller {
             let ends = || every(Side::Dlq).map(|it| kafka.end(&it)).collect();
             waiting
                 .extend(kafka.read(&side(which, 0), position, dice.usize(..8), now).into_iter().map(|it| (it, ends())));
-            while let Some((record, _)) =
-                waiting.pop_front_if(|(_, ends)| ends.iter().zip(&self.dead_letters).all(|(end, at)| at >= end))
+            while !(which == Side::Control && self.docket.is_inquiring())
+                && let Some((record, _)) =
+                    waiting.pop_front_if(|(_, ends)| ends.iter().zip(&self.dead_letters).all(|(end, at)| at >= end))
             {
                 if which == Side::Reports {
                     self.docket.reports(&record, now).unwrap()
@@ -144,9 +160,22 @@ impl Controller {
                 }
             }
         }
+        if let Some(errand) = self.docket.next_errand(now) {
+            let flaw = |(id, exhibit): &(CaseId, Exhibit)| {
+                let fault = self.site.topology.payload.check(evidence(kafka, exhibit, now).value.as_deref()).err()?;
+                Some((id.clone(), Finding::Invalid(fault.code)))
+            };
+            let findings = errand.exhibits.iter().filter_map(flaw).collect();
+            self.docket.finish_errand(errand, Ok(findings), now);
+        }
+        self.docket.advance(now);
         let mut writes = Vec::new();
         if self.docket.has_changes() {
-            self.docket.flush(now, |it| Ok::<_, ()>(writes.push(it))).unwrap();
+            let write = |it| {
+                writes.push(it);
+                Ok::<_, ()>(())
+            };
+            self.docket.flush(write).unwrap();
         }
         writes
     }
@@ -165,13 +194,8 @@ impl Worker {
         let mut worker =
             Self { redriver: Redriver::new(site.clone(), dice.u64(..)), cases: kafka.end(&cases), reports: 0 };
         worker.redriver.sources.insert(TOPIC.into(), TopicFacts::plain(PARTITIONS));
-        for entry in kafka.compacted(&cases).iter().map(|it| Entry::read(it).unwrap()) {
-            if let Entry::Checkpoint(checkpoint) = &entry {
-                worker.reports = checkpoint.reports;
-            }
-            worker.redriver.journal(entry);
-        }
-        worker.redriver.loaded();
+        kafka.compacted(&cases).iter().for_each(|it| worker.redriver.read(it).unwrap());
+        worker.reports = worker.redriver.loaded();
         worker.read_reports(kafka, usize::MAX, now);
         Some(worker)
     }
@@ -185,12 +209,11 @@ impl Worker {
 
     pub fn step(&mut self, kafka: &Kafka, dice: &mut fastrand::Rng, now: Time) -> Vec<Outgoing> {
         for record in kafka.read(&side(Side::Cases, 0), &mut self.cases, dice.usize(..30), now) {
-            self.redriver.journal(Entry::read(&record).unwrap());
+            self.redriver.read(&record).unwrap();
         }
         self.read_reports(kafka, dice.usize(..8), now);
-        for (at, id) in self.redriver.wanted().into_iter().take(dice.usize(..20)) {
-            let record = kafka.read(&side(Side::Dlq, at.partition), &mut at.offset.clone(), 1, now).remove(0);
-            self.redriver.fetched(&id, Letter::begin(record).unwrap().unwrap().original());
+        for (id, exhibit) in self.redriver.wanted().into_iter().take(dice.usize(..20)) {
+            self.redriver.fetched(&id, Ok(evidence(kafka, &exhibit, now)));
         }
         for (_, partition, check) in self.redriver.live_checks() {
             let (log, mut position) = (source(partition.number), check.position);

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use inquest::case::State;
 use inquest::case::plan::PlanState;
+use inquest::case::{Case, State};
 use inquest::model::failure::{Sign, VerdictKind};
 use inquest::model::format::Version;
 use inquest::model::{Layout, Record, Secret, Side, Time, Verdict};
@@ -136,7 +136,7 @@ impl World {
         let now = self.now();
         if self.tick == FIX_TICK {
             // A gate's fix is a new schema, which takes a restart.
-            (self.application.is_fixed, self.consumer) = (true, None);
+            (self.application.is_fixed, self.consumer, self.controller, self.worker) = (true, None, None, None);
             self.kafka.generation += 1;
         }
         if self.strikes(40) {
@@ -246,12 +246,18 @@ impl World {
 
     /// Plans too early, cancels, pauses, and closes what cannot be replayed. Many commands are refused.
     fn operate(&mut self) {
-        let Some(Controller { docket, .. }) = &self.controller else { return };
+        let Some(Controller { docket, .. }) = &mut self.controller else { return };
         let mut commands = Vec::new();
         let is_rash = self.tick < CALM_TICK;
+        if docket.backlog().drains_stopped {
+            commands.push(json!({"type": "redrive.resume"}));
+        } else if is_rash && self.dice.u8(..12) == 0 {
+            commands.push(json!({"type": "redrive.stop"}));
+        }
         for plan in docket.plans() {
             let kind = match plan.state {
                 PlanState::Planned => "approve",
+                PlanState::Paused if plan.awaits_verification && self.dice.u8(..4) == 0 => "cancel",
                 PlanState::Paused => "resume",
                 PlanState::Running if is_rash && self.dice.u8(..3) == 0 => {
                     self.dice.choice(["pause", "cancel"]).unwrap()
@@ -265,11 +271,9 @@ impl World {
             commands.push(command);
         }
         let idle = docket.cases().filter(|case| case.claim.is_none() && case.state != State::Closed);
-        let is_lost = |case: &&inquest::case::Case| {
-            case.refusal.is_some() || case.round > 1 || is_rash && self.dice.u8(..20) == 0
-        };
+        let is_lost = |case: &Case| case.refusal.is_some() || case.round > 1 || is_rash && self.dice.u8(..20) == 0;
         let (lost, hopeful): (Vec<_>, Vec<_>) = idle.partition(is_lost);
-        let close = |case: &inquest::case::Case| json!({"type": "cases.close", "select": {"ids": [case.id]}, "outcome": "accepted_loss", "reason": "lost"});
+        let close = |case: Case| json!({"type": "cases.close", "select": {"ids": [case.id]}, "outcome": "accepted_loss", "reason": "lost"});
         commands.extend(lost.into_iter().map(close));
         let ids: Vec<_> =
             hopeful.iter().filter(|case| case.state != State::Held && self.dice.u8(..4) > 0).map(|it| &it.id).collect();
@@ -278,6 +282,7 @@ impl World {
             commands.push(json!({
                 "type": "redrive.plan", "plan": format!("p{}", self.tick), "select": {"ids": ids}, "fix": "it",
                 "rate": {"records": self.dice.u32(10..200)}, "canary": self.dice.u8(..3), "include_uncertain": true,
+            "after_canary": self.dice.choice(["accepted", "accepted", "verified", "resumed"]),
                 "destination": if through_source { "source" } else { "consumer" },
             }));
         }
@@ -305,5 +310,5 @@ fn site(ordering: &str, destination: &str, valid_natures: &str) -> Arc<Site> {
     let topology =
         Topology::parse(&text, &Provided { files: &[("schema.json", &schema)], ..Provided::default() }).unwrap();
     let layout = Layout { version: Version, secret: Secret([7; 16]), width: PARTITIONS, source_ends: BTreeMap::new() };
-    Arc::new(Site { topology, layout, record_limit: 1 << 20 })
+    Arc::new(Site { topology: topology.into(), layout, record_limit: 1 << 20 })
 }

@@ -7,9 +7,10 @@ use foldhash::HashMap;
 
 use super::Docket;
 use super::cases::{Cases, Row};
-use crate::case::journal::{self, Entry, Release};
+use crate::case::journal::{Entry, Release};
 use crate::case::plan::PlanState;
-use crate::case::{Case, State};
+use crate::case::split::Halves;
+use crate::case::{Claim, State};
 use crate::model::format::Version;
 use crate::model::report::ChainId;
 use crate::model::{Name, Place, Time};
@@ -45,18 +46,20 @@ impl Chains {
     }
 
     pub fn rebuild(&mut self, cases: &Cases) {
-        for (row, case) in cases.iter() {
-            for &place in case.place.iter().chain(&case.spare_places) {
+        self.links.clear();
+        for row in cases.rows_where(|case| case.place.is_some() || !case.spare_places.is_empty()) {
+            let case = cases.view(row);
+            for place in case.place().into_iter().chain(case.common.spare_places.iter().copied()) {
                 self.link(case, place, row);
             }
         }
         self.links.values_mut().for_each(|links| links.make_contiguous().sort_by_key(|(place, _)| place.index));
     }
 
-    pub fn link(&mut self, case: &Case, place: Place, row: Row) {
+    pub fn link(&mut self, case: Halves<'_>, place: Place, row: Row) {
         let Some(chain) = case.chain(place) else { return };
         // A failed case that merely joins a chain frees nothing and claims nothing.
-        if case.state == State::Held || case.place != Some(place) || case.claim.is_some() {
+        if case.common.state.steps_to_fix().is_none() || case.place() != Some(place) {
             self.touched.insert(chain.clone());
         }
         self.links.entry(chain).or_insert_with(|| VecDeque::with_capacity(1)).push_back((place, row));
@@ -70,8 +73,13 @@ impl Chains {
         }
     }
 
-    pub fn touch(&mut self, case: &Case) {
-        self.touched.extend(case.place.and_then(|place| case.chain(place)));
+    pub fn touch(&mut self, case: Halves<'_>) {
+        self.touched.extend(case.place().and_then(|place| case.chain(place)));
+    }
+
+    pub fn touch_held(&mut self) {
+        let held = self.links.iter().filter(|(_, links)| links.front().is_some_and(|(place, _)| place.holds));
+        self.touched.extend(held.map(|(chain, _)| chain.clone()));
     }
 
     pub fn links(&self, chain: &ChainId) -> impl DoubleEndedIterator<Item = (Place, Row)> {
@@ -102,8 +110,8 @@ impl Docket {
         let Some(links) = self.chains.links.get_mut(chain) else { return };
         let mut before = None;
         while let Some(&(place, row)) = links.front() {
-            let case = self.cases.get(row);
-            if case.place == Some(place) && !case.is_settled() {
+            let case = self.cases.view(row);
+            if case.place() == Some(place) && !case.common.is_settled() {
                 break;
             }
             self.cases.edit(row, |case| {
@@ -122,7 +130,7 @@ impl Docket {
     pub(super) fn confirm_release(&mut self, chain: &ChainId, before: u32) {
         if self.chains.releases.get(chain).is_some_and(|&asked| asked <= before) {
             self.chains.releases.remove(chain);
-            self.delete(journal::release_key(chain));
+            self.store(&Entry::Release(Release { version: Version, chain: chain.clone(), before: 0 }));
         }
     }
 
@@ -131,23 +139,28 @@ impl Docket {
         let is_cancelled = |name: &Name| self.plans.get(name).is_some_and(|it| it.plan.state == PlanState::Cancelled);
         let mut plan = self.chains.drains.get(chain).and_then(|it| it.plan.clone()).filter(|it| !is_cancelled(it));
         let (mut claim, mut free, mut is_blocked) = (Vec::new(), Vec::new(), false);
-        let mut moving = 0;
+        // Whether what blocks the chain needs a person.
+        let (mut moving, mut is_stuck, mut refuse) = (0, false, Vec::new());
         for (place, row) in self.chains.links(chain).take(LOOKAHEAD) {
-            let case = self.cases.get(row);
-            let is_held = case.state == State::Held && case.place == Some(place);
-            match (case.claim.as_ref().filter(|_| case.place == Some(place)), is_blocked) {
+            let case = self.cases.view(row);
+            let is_held = case.common.state == State::Held && case.place() == Some(place);
+            match (case.common.claim.as_ref().filter(|_| case.place() == Some(place)), is_blocked) {
                 (Some(_), true) if is_held => free.push(row),
+                (Some(_), true) if is_stuck => refuse.push(row),
+                (_, true) if is_stuck => {}
                 (_, true) => break,
                 // They stay claimed until the worker has withdrawn from the plan.
                 (Some(ahead), false) if ahead.plan.as_ref().is_some_and(is_cancelled) => break,
                 (Some(ahead), false) => plan.clone_from(&ahead.plan),
+                (None, false) if is_held && plan.is_none() && self.steering.drains_stopped.is_some() => break,
                 (None, false) if is_held => claim.push((row, plan.clone())),
-                (None, false) => is_blocked = true,
+                (None, false) => (is_blocked, is_stuck) = (true, self.blocks(place, row)),
             }
             moving += usize::from(!is_blocked);
         }
-        free.into_iter().for_each(|row| self.unclaim(row));
-        claim.into_iter().for_each(|(row, plan)| self.claim(row, plan));
+        refuse.into_iter().for_each(|row| self.refuse_as_blocked(row, now));
+        free.into_iter().for_each(|row| self.unclaim(row, |_| ()));
+        claim.into_iter().for_each(|(row, plan)| self.claim(row, Claim { plan, written: false, canary: false }, None));
 
         if moving == 0 {
             self.chains.drains.remove(chain);
@@ -162,16 +175,30 @@ impl Docket {
         }
     }
 
-    /// The unclaimed failed case that `row` waits behind: for a held case the chain's head, otherwise the nearest.
+    /// The failed case that `row` waits behind, if no plan has that one: for a held case the chain's head, otherwise the nearest.
     pub(super) fn blocker(&self, row: Row) -> Option<Row> {
-        let case = self.cases.get(row);
-        let place = case.place.filter(|place| place.holds)?;
+        let case = self.cases.view(row);
+        let place = case.place().filter(|place| place.holds && !case.common.is_settled())?;
         let links = self.chains.links.get(&case.chain(place)?)?;
         let ahead = links.partition_point(|(it, _)| it.index < place.index);
-        let ahead = links.range(..if case.state == State::Held { ahead.min(1) } else { ahead });
-        ahead
-            .rev()
-            .map(|&(_, row)| row)
-            .find(|&it| self.cases.get(it).blocks_its_key() && case.waits_behind(self.cases.get(it)))
+        let ahead = links.range(..if case.common.state == State::Held { ahead.min(1) } else { ahead });
+        ahead.rev().find(|&&(place, row)| self.blocks(place, row)).map(|&(_, row)| row)
+    }
+
+    fn blocks(&self, place: Place, row: Row) -> bool {
+        let case = self.cases.view(row);
+        case.place() == Some(place) && case.common.blocks_its_key() && !self.cases.is_reserved(row)
+    }
+
+    /// The held cases that drain once `row` is delivered, up to the next failed one.
+    pub(super) fn followers(&self, row: Row) -> impl Iterator<Item = Row> {
+        let case = self.cases.view(row);
+        let behind = case.place().filter(|place| place.holds).and_then(|place| {
+            let links = self.chains.links.get(&case.chain(place)?)?;
+            Some(links.range(links.partition_point(|(it, _)| it.index <= place.index)..))
+        });
+        let rows = behind.into_iter().flatten().filter(|(place, row)| self.cases.view(*row).place() == Some(*place));
+        let unsettled = rows.map(|&(_, row)| row).filter(|&row| !self.cases.common(row).is_settled());
+        unsettled.take_while(|&row| self.cases.common(row).state == State::Held)
     }
 }

@@ -3,22 +3,24 @@
 use std::sync::Arc;
 
 use super::cases::Row;
+use super::errands::{Examined, Inquiry};
 use super::{Docket, Event};
-use crate::case::command::{Action, Command, Receipt, Received, Status};
+use crate::case::command::{Action, Command};
 use crate::case::journal::Entry;
-use crate::case::plan::Terms;
+use crate::case::receipt::{Receipt, Received, Status};
 use crate::case::select::Select;
-use crate::case::{Outcome, State, Step};
+use crate::case::urgency::Urgency;
+use crate::case::{Plan, State, Step};
 use crate::model::format::Version;
 use crate::model::steering::Decision;
-use crate::model::{Name, Record, Side, Time, word};
+use crate::model::{Name, Record, Side, Time};
 
 /// How many cases changed, or why nothing did.
 pub(super) type Applied = Result<usize, String>;
 
 /// Who asked for a change, and when it was made.
 pub(super) struct Asker<'a> {
-    command: &'a Command,
+    pub command: &'a Command,
     pub now: Time,
 }
 
@@ -27,9 +29,14 @@ impl Asker<'_> {
         self.command.actor.clone()
     }
 
-    pub fn step(&self, state: State, plan: Option<&Name>) -> Arc<Step> {
-        let command = Some(self.command.id.clone());
-        Arc::new(Step { state, at: self.now, actor: self.actor(), command, plan: plan.cloned() })
+    pub fn is(&self, person: &str) -> bool {
+        self.command.actor.to_lowercase() == person.to_lowercase()
+    }
+
+    /// A step for each state, to be shared by all the cases that the command changes.
+    pub fn steps(&self, plan: Option<&Name>) -> Steps {
+        let (command, plan) = (Some(self.command.id.clone()), plan.cloned());
+        Steps::like(&Step { state: State::Open, at: self.now, actor: self.actor(), command, plan })
     }
 
     pub fn decision(&self, reason: &str) -> Decision {
@@ -37,79 +44,123 @@ impl Asker<'_> {
     }
 }
 
+#[derive(Debug)]
+pub(super) struct Steps([Arc<Step>; State::ALL.len()]);
+
+impl Steps {
+    pub fn like(step: &Step) -> Self {
+        Self(State::ALL.map(|state| Arc::new(Step { state, ..step.clone() })))
+    }
+
+    pub fn to(&self, state: State) -> Arc<Step> {
+        self.0[state as usize].clone()
+    }
+}
+
+fn parse(record: &Record) -> Option<Received> {
+    Received::parse(record.value.as_deref().unwrap_or_default())
+}
+
 impl Docket {
     /// Whether this record of the control topic must wait for the dead letters and reports before it.
     /// A pause must not: it has to work while those are stalled.
     pub fn needs_catching_up(record: &Record) -> bool {
-        let command = Received::parse(record.value.as_deref().unwrap_or_default()).and_then(|it| it.command.ok());
+        let command = parse(record).and_then(|it| it.command.ok());
         command.is_some_and(|it| it.action.select().is_some() || matches!(it.action, Action::AcceptGap { .. }))
     }
 
-    /// Applies one record of the control topic.
-    pub fn command(&mut self, record: &Record, now: Time) {
-        self.checkpoint.control = record.offset + 1;
-        let Some(received) = Received::parse(record.value.as_deref().unwrap_or_default()) else {
-            return self.events.push(Event::Ignored { side: Side::Control, offset: record.offset });
-        };
-        let id = received.id.clone();
-        if !self.answered.insert(id.clone()) {
-            return;
+    /// Lets a command that only stops things act while earlier ones are unfinished. Its turn still comes.
+    pub fn forestall(&mut self, record: &Record, now: Time) {
+        let command = parse(record).and_then(|it| it.command.ok()).filter(|it| !self.answered.contains(&it.id));
+        let stops =
+            |it: &Command| matches!(it.action, Action::Stop { .. } | Action::PausePlan { .. } | Action::Pause { .. });
+        if let Some(command) = command.filter(stops) {
+            let _ = self.apply(&Asker { command: &command, now }, Vec::new(), Examined::default());
         }
+    }
+
+    /// Applies one record of the control topic, or begins an inquiry for it. Call it only while there is none.
+    pub fn command(&mut self, record: &Record, now: Time) {
+        let received = parse(record);
+        if received.is_none() {
+            self.events.push(Event::Ignored { side: Side::Control, offset: record.offset });
+        }
+        let Some(received) = received.filter(|it| !self.answered.contains(&it.id)) else {
+            self.checkpoint.control = record.offset + 1;
+            return;
+        };
         // A claim that an earlier input has earned or lost must count for this command.
         self.advance_chains(now);
-        let (result, key) = match &received.command {
-            Ok(command) => {
-                let filter = command.action.select().and_then(|it| it.filter(&self.site.layout.secret).ok());
-                (self.apply(&Asker { command, now }), filter.and_then(|it| it.key))
+        let rows = received.command.as_ref().map_err(String::clone).and_then(|command| match &command.action {
+            Action::Quarantine { .. } => Ok(Vec::new()),
+            action => action.select().map_or(Ok(Vec::new()), |select| self.select(select, now)),
+        });
+        self.inquire(Inquiry::new(received, Some(record.offset), rows), now);
+    }
+
+    /// Applies a command whose evidence is in, and stores its result.
+    pub(super) fn answer(&mut self, inquiry: Inquiry, now: Time) {
+        let Inquiry { received, offset, rows, examined, .. } = inquiry;
+        let result = received.command.as_ref().map_err(String::clone).and_then(|command| {
+            let asker = Asker { command, now };
+            let applied = self.apply(&asker, rows?, examined)?;
+            if let Some(plan) = applied.1.as_ref().filter(|_| offset.is_none()) {
+                self.start(&plan.plan, &asker);
             }
-            Err(why) => (Err(why.clone()), None),
-        };
-        self.events.push(Event::Command { id: id.clone(), refused: result.is_err() });
+            Ok(applied)
+        });
+        let (id, error) = (received.id.clone(), result.as_ref().err().cloned());
+        let (cases, plan) = result.unwrap_or_default();
+        self.checkpoint.control = offset.map_or(self.checkpoint.control, |it| it + 1);
+        self.answered.insert(id.clone());
+        self.events.push(Event::Command { id: id.clone(), refused: error.is_some() });
         self.store(&Entry::Receipt(Box::new(Receipt {
             version: Version,
             id,
-            status: if result.is_ok() { Status::Applied } else { Status::Refused },
+            status: if error.is_none() { Status::Applied } else { Status::Refused },
+            error,
             at: now,
-            cases: result.as_ref().map_or(0, |&count| count as u64),
-            error: result.err(),
+            cases: cases as u64,
             actor_verified: false,
-            command: received.command.is_ok().then(|| received.stored(key)),
+            command: received.stored(&self.site),
+            plan,
         })));
     }
 
-    fn apply(&mut self, asker: &Asker<'_>) -> Applied {
-        match &asker.command.action {
-            Action::Note { select, .. } => self.note(select, asker),
-            Action::Verify { select, .. } => self.verify(select, asker),
-            Action::Close { select, outcome, .. } => self.close_by_decision(select, *outcome, asker),
-            Action::Plan {
-                plan,
-                select,
-                fix,
-                handler_version,
-                rate,
-                canary,
-                stop,
-                stale,
-                include_uncertain,
-                destination,
-            } => {
-                let terms = Terms {
-                    fix: fix.clone(),
-                    handler_version: handler_version.clone(),
-                    rate: *rate,
-                    canary: canary.unwrap_or(10),
-                    stop: *stop,
-                    stale: *stale,
-                    include_uncertain: *include_uncertain,
-                    destination: *destination,
-                };
-                self.plan(plan, select, terms, asker)
+    /// `rows` are the selected cases.
+    fn apply(
+        &mut self,
+        asker: &Asker<'_>,
+        rows: Vec<Row>,
+        examined: Examined,
+    ) -> Result<(usize, Option<Plan>), String> {
+        let applied = match &asker.command.action {
+            Action::Acknowledge { .. } => self.annotate(&rows, asker, |case| case.triage.edit().acknowledged = true),
+            Action::Assign(assignment) => self.assign(&rows, assignment, false, asker),
+            Action::Classify(assignment) => self.assign(&rows, assignment, true, asker),
+            Action::Note { .. } => self.annotate(&rows, asker, |_| ()),
+            Action::Effect { effect, .. } => self.record_effect(&rows, effect, asker),
+            Action::Fix { .. } => self.record_fix(rows, asker),
+            Action::Repair(mending) => self.repair(&rows, mending, examined, asker),
+            Action::Review { accept, digest, .. } => self.review(rows, accept.unwrap_or(true), *digest, asker),
+            Action::Verify { select, .. } => self.verify(rows, select.ids.is_some(), asker),
+            Action::Close { outcome, .. } => self.close_by_decision(rows, *outcome, asker),
+            Action::Reopen { .. } => self.reopen(rows, asker),
+            Action::LegalHold { release, .. } => self.annotate(&rows, asker, |case| case.legal_hold = !release),
+            Action::Erase { .. } => self.erase_on_request(&rows, asker),
+            Action::Plan { plan, dry_run, terms, .. } => {
+                let plan = self.plan(plan, rows, terms, &examined, *dry_run, asker)?;
+                return Ok((if *dry_run { 0 } else { plan.cases as usize }, Some(plan)));
             }
             Action::Approve { plan, digest } => self.approve(plan, *digest, asker),
-            Action::PausePlan { plan, .. } => self.pause_plan(plan, asker),
-            Action::ResumePlan { plan, .. } => self.resume_plan(plan),
+            Action::PausePlan { plan, reason } => self.pause_plan(plan, reason.as_deref(), asker),
+            Action::ResumePlan { plan: Some(plan), .. } => self.resume_plan(plan, asker.now),
+            Action::ResumePlan { plan: None, .. } => self.resume_drains(asker.now),
+            Action::SetRate { plan, rate, .. } => self.set_rate(plan, *rate),
             Action::CancelPlan { plan, .. } => self.cancel_plan(plan),
+            Action::Stop { reason } => {
+                self.stop_everything(asker.decision(reason.as_deref().unwrap_or("stopped by hand")))
+            }
             Action::Pause { reason } => self.steer(asker.now, |it| it.paused = Some(asker.decision(reason))),
             Action::Resume { .. } => self.steer(asker.now, |it| it.paused = None),
             Action::Quarantine { select, reason } => self.quarantine(select, asker.decision(reason)),
@@ -117,65 +168,27 @@ impl Docket {
                 self.accept_gap(topic, *partition, asker.decision(reason))
             }
             Action::AllowFlood { r#for, .. } => self.allow_flood(*r#for, asker.now),
-        }
-    }
-
-    fn note(&mut self, select: &Select, asker: &Asker<'_>) -> Applied {
-        let rows = self.select(select)?;
-        let steps = State::ALL.map(|state| asker.step(state, None));
-        rows.iter().for_each(|&row| self.cases.edit(row, |case| case.step(steps[case.state as usize].clone())));
-        Ok(rows.len())
-    }
-
-    fn verify(&mut self, select: &Select, asker: &Asker<'_>) -> Applied {
-        let mut rows = self.select(select)?;
-        let is_delivered =
-            |row: &Row| self.cases.get(*row).state == State::Replayed && self.cases.get(*row).is_settled();
-        let undelivered = rows.iter().map(|&row| self.cases.get(row)).find(|case| !case.is_settled());
-        if let Some(case) = undelivered.filter(|_| select.ids.is_some()) {
-            return Err(format!("{} is {} with no delivery reported; replay it first", case.id, word(case.state)));
-        }
-        rows.retain(is_delivered);
-        if rows.is_empty() {
-            return Err("no selected case is replayed with a reported delivery; only those can be verified".into());
-        }
-        let (verified, closed) = (asker.step(State::Verified, None), asker.step(State::Closed, None));
-        rows.iter().for_each(|&row| self.verified(row, verified.clone(), closed.clone()));
-        Ok(rows.len())
-    }
-
-    fn close_by_decision(&mut self, select: &Select, outcome: Outcome, asker: &Asker<'_>) -> Applied {
-        if matches!(outcome, Outcome::Recovered | Outcome::Delivered) {
-            return Err(format!("`{}` takes a delivery; use cases.verify, or another outcome", word(outcome)));
-        }
-        let mut rows = self.select(select)?;
-        rows.retain(|&row| self.cases.get(row).state != State::Closed);
-        if rows.is_empty() {
-            return Err("every selected case is already closed".into());
-        }
-        for case in rows.iter().map(|&row| self.cases.get(row)) {
-            match case.claim.as_ref().filter(|claim| !claim.written).map(|claim| &claim.plan) {
-                Some(Some(plan)) => return Err(format!("plan {plan} has claimed {}; cancel the plan first", case.id)),
-                Some(None) => return Err(format!("{} is draining, and closes when it is delivered", case.id)),
-                None => {}
-            }
-        }
-        let step = asker.step(State::Closed, None);
-        rows.iter().for_each(|&row| self.close(row, outcome, step.clone()));
-        Ok(rows.len())
+        };
+        applied.map(|count| (count, None))
     }
 
     /// The selected cases, in the order in which they opened. Never empty.
-    pub(super) fn select(&self, select: &Select) -> Result<Vec<Row>, String> {
-        let filter = select.filter(&self.site.layout.secret)?;
-        if let Some(unknown) = select.ids.iter().flatten().filter(|id| self.cases.find(id).is_none()).min() {
+    fn select(&self, select: &Select, now: Time) -> Result<Vec<Row>, String> {
+        if select.is_empty() {
+            return Err("`select` is empty; name some cases, or say `all: true`".into());
+        }
+        let (filter, urgency) = (select.filter(&self.site.layout.secret)?, Urgency::new(&self.site.topology, now));
+        let named = select.ids.iter().chain(&select.except).flatten();
+        if let Some(unknown) = named.filter(|id| self.cases.find(id).is_none()).min() {
             return Err(format!("there is no case {unknown}; check the id"));
         }
+        let matching = |(row, passed)| filter.matches(passed, self.cases.view(row)).then_some(row);
         let mut rows: Vec<_> = match select.ids.as_ref().filter(|_| select.ranges.is_none()) {
-            Some(ids) => ids.iter().filter_map(|id| self.cases.find(id)).collect(),
-            None => self.cases.iter().map(|(row, _)| row).collect(),
+            Some(ids) => (ids.iter().filter_map(|id| self.cases.find(id)))
+                .filter_map(|row| matching((row, filter.admits(self.cases.common(row), &urgency)?)))
+                .collect(),
+            None => self.cases.scan(|common| filter.admits(common, &urgency)).filter_map(matching).collect(),
         };
-        rows.retain(|&row| filter.matches(self.cases.get(row)));
         rows.sort_unstable();
         if rows.is_empty() { Err("the selection matches no case".into()) } else { Ok(rows) }
     }

@@ -1,110 +1,215 @@
 //! Dead letters become cases.
 
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
-use super::Docket;
 use super::cases::Row;
-use crate::case::{Case, Evidence, Origin, State, Step};
+use super::{Docket, Event};
+use crate::case::triage::Triage;
+use crate::case::{Case, Evidence, Origin, Outcome, State, Step};
+use crate::model::business::Business;
 use crate::model::envelope::Envelope;
 use crate::model::format::{FormatError, Version};
-use crate::model::letter::Letter;
+use crate::model::letter::{Assembly, Letter};
+use crate::model::report::ChainId;
 use crate::model::{Name, Record, Side, Time};
+use crate::topology::rules::Subject;
 
 /// The actor of steps that no person took.
 pub(super) static INQUEST: LazyLock<Name> = LazyLock::new(|| "inquest".into());
 
+/// Past this, a further dead letter of the same record is deleted at once.
+const MOST_COPIES: usize = 100;
+/// Longer than any transaction that could lie between two chunks.
+const CHUNK_PATIENCE: Duration = Duration::from_secs(16 * 60);
+
+/// One partition of the dead-letter topic.
+#[derive(Debug, Default)]
+pub(super) struct Intake {
+    assembly: Assembly,
+    /// Where the first unfinished letter begins, and since when it has been that one.
+    waiting: Option<(i64, Time)>,
+    next: i64,
+}
+
 impl Docket {
     /// Applies one record of partition `partition` of the dead-letter topic.
     pub fn dead_letter(&mut self, partition: i32, record: Record, now: Time) -> Result<(), FormatError> {
-        if let Some(next) = self.checkpoint.dead_letters.get_mut(partition as usize) {
-            *next = record.offset + 1;
-        }
-        if record.value.is_none() {
-            return Ok(());
-        }
-        let offset = record.offset;
-        match Letter::begin(record) {
-            Ok(Some(letter)) => self.open(&letter, Evidence { partition, offset }, now),
-            Ok(None) => {}
+        let (index, offset) = (partition as usize, record.offset);
+        let Some(intake) = self.intakes.get_mut(index) else { return Ok(()) };
+        let taken = if record.value.is_some() { intake.assembly.take(record) } else { Ok(None) };
+        let unfinished = intake.assembly.unfinished_from();
+        intake.waiting = unfinished.map(|from| intake.waiting.filter(|it| it.0 == from).unwrap_or((from, now)));
+        intake.next = offset + 1;
+        self.checkpoint.dead_letters[index] = unfinished.unwrap_or(intake.next);
+        match taken {
+            Ok(letter) => letter.into_iter().for_each(|letter| self.receive(&letter, partition, now)),
             Err(error) => return self.ignore(Side::Dlq, offset, error),
         }
         Ok(())
     }
 
-    fn open(&mut self, letter: &Letter, evidence: Evidence, now: Time) {
-        let Envelope { dead_letter_id, source, failure, held, place, runtime, key_hash, .. } = &letter.envelope;
-        let origin = Origin {
-            timestamp: source.timestamp,
-            payload_sha256: source.payload_sha256,
-            partitions: source.partitions,
-        };
-        let cause = failure.as_ref().map(|it| self.cases.share(it.cause(runtime.handler_version.clone())));
-        let state = if failure.is_some() { State::Open } else { State::Held };
-        let at = failure.as_ref().map(|it| it.last_failed_at).or(held.as_ref().map(|it| it.at)).unwrap_or(now);
-        let mut case = Case {
-            version: Version,
-            id: dead_letter_id.clone(),
-            state,
-            code: None,
-            cause,
-            overtaken: false,
-            outcome: None,
-            refusal: None,
-            opened_at: at,
-            opened_offset: i64::MAX,
-            key_hash: *key_hash,
-            origin,
-            evidence,
-            copies: Vec::new(),
-            place: *place,
-            spare_places: Vec::new(),
-            claim: None,
-            round: 0,
-            history: vec![Arc::new(Step { state, at, actor: INQUEST.clone(), command: None, plan: None })],
-            steps_dropped: 0,
-        };
-
-        case.overtaken = self.is_read_again(&case);
-        let identity = |it: &Case| (it.origin.timestamp, it.origin.payload_sha256, it.key_hash);
-        let row = loop {
-            match self.cases.find(&case.id) {
-                None => break self.cases.add(case),
-                // The same dead letter, read a second time.
-                Some(row) if (self.cases.get(row).evidence, self.cases.get(row).opened_at) == (evidence, at) => return,
-                Some(row) if identity(self.cases.get(row)) == identity(&case) => break self.repeat(row, case),
-                Some(_) => case.id.generation += 1,
+    /// A letter that has lost chunks still becomes a case.
+    pub(super) fn abandon_unfinished(&mut self, now: Time) {
+        for index in 0..self.intakes.len() {
+            let intake = &mut self.intakes[index];
+            if intake.waiting.take_if(|(_, since)| now - *since > CHUNK_PATIENCE).is_some() {
+                self.checkpoint.dead_letters[index] = intake.next;
+                intake.assembly.abandon().iter().for_each(|letter| self.receive(letter, index as i32, now));
             }
-        };
-        if let Some(place) = *place {
-            self.chains.link(self.cases.get(row), place, row);
         }
     }
 
-    /// After an offset reset, a held record can be older than its chain. Draining it would undo newer ones.
-    fn is_read_again(&self, case: &Case) -> bool {
-        let chain = case.place.filter(|place| place.holds).and_then(|place| case.chain(place));
-        let head = chain.and_then(|chain| self.chains.links(&chain).next()).map(|(_, row)| self.cases.get(row));
-        head.is_some_and(|head| case.id.offset < head.id.offset && case.origin.timestamp <= head.origin.timestamp)
+    fn receive(&mut self, letter: &Letter, partition: i32, now: Time) {
+        let chunks = letter.envelope.chunk.map_or(0, |it| it.count);
+        let evidence = Evidence { partition, offset: letter.offset(), suffix: letter.suffix, chunks };
+        if letter.envelope.repair.is_some() {
+            return self.locate_repair(&letter.envelope.dead_letter_id, evidence);
+        }
+        let mut case = new_case(letter, evidence, now);
+        let head = case.place.zip(case.key_hash).and_then(|(place, key)| {
+            let chain = ChainId { partition: case.id.partition.clone(), key, chain: place.chain };
+            self.chains.links(&chain).next()
+        });
+        if let Some(head) = head.map(|(_, row)| self.cases.view(row)) {
+            // After an offset reset, a record can be older than its chain. Sending it in its turn would undo newer ones.
+            case.overtaken = case.id.offset < head.own.offset && case.origin.timestamp <= head.timestamp();
+            case.behind = head.common.reason().filter(|_| case.cause.is_none()).cloned();
+        }
+        let earlier = loop {
+            let Some(row) = self.cases.find(&case.id) else { break None };
+            let known = self.cases.get(row);
+            if known.evidence.suffix == evidence.suffix || known.copies.iter().any(|it| it.suffix == evidence.suffix) {
+                // The same dead letter, read a second time.
+                return;
+            }
+            let identity = |it: &Case| (it.origin.timestamp, it.origin.payload_sha256, it.key_hash);
+            if identity(&known) == identity(&case) {
+                break Some(row);
+            }
+            case.id.generation += 1;
+        };
+        let row = match earlier {
+            Some(row) => self.repeat(row, case),
+            None => self.open(case, letter, now),
+        };
+        if let Some(place) = letter.envelope.place {
+            self.chains.link(self.cases.view(row), place, row);
+        }
+    }
+
+    fn open(&mut self, mut case: Case, letter: &Letter, now: Time) -> Row {
+        let site = self.site.clone();
+        let (business, rules) = (&site.topology.business, &site.topology.rules);
+        if business.labels != case.triage.labels {
+            case.triage.edit().labels = business.labels.clone();
+        }
+        let is_read = !(business.is_empty() && rules.is_empty()) && letter.is_whole();
+        if let Some(original) = is_read.then(|| letter.original()).flatten() {
+            let values = business.read(&original);
+            case.business = business.conceal(&values, &site.layout.secret);
+            let (envelope, failed_at) = (&letter.envelope, case.opened_at);
+            self.apply_rules(&mut case, &Subject { envelope, original: &original, business: &values, failed_at }, now);
+        }
+        self.checkpoint.opened += 1;
+        self.cases.add(case)
+    }
+
+    fn apply_rules(&mut self, case: &mut Case, subject: &Subject<'_>, now: Time) {
+        let step = |state, actor| Arc::new(Step { state, at: now, actor, command: None, plan: None });
+        for (rule, holds) in self.site.topology.rules.judge(subject) {
+            if holds.is_none() {
+                self.events.push(Event::RuleFailed(rule.name.clone()));
+            }
+            if holds != Some(true) {
+                continue;
+            }
+            let found = case.triage.edit();
+            found.class = found.class.or(rule.class);
+            for (kept, given) in [
+                (&mut found.owner, &rule.owner),
+                (&mut found.business_owner, &rule.business_owner),
+                (&mut found.tier, &rule.tier),
+                (&mut found.loss_reason, &rule.accept_loss),
+            ] {
+                *kept = kept.take().or_else(|| given.clone());
+            }
+            if rule.class.is_some() && case.state == State::Open {
+                case.step(step(State::Classified, format!("rule:{}", rule.name).into()));
+            }
+            if let Some(owner) = rule.accept_loss.as_ref().and(rule.business_owner.as_ref().or(rule.owner.as_ref())) {
+                case.close(Outcome::AcceptedLoss, step(State::Closed, format!("{owner} (rule:{})", rule.name).into()));
+                return self.events.push(Event::Closed(Outcome::AcceptedLoss));
+            }
+        }
     }
 
     /// The same record is dead again, after an offset reset.
     fn repeat(&mut self, row: Row, again: Case) -> Row {
-        self.cases.edit(row, |case| {
-            if !case.is_settled() && (case.place.is_some() || case.claim.is_some()) {
+        let is_reserved = self.cases.is_reserved(row);
+        let surplus = self.cases.edit(row, |case| {
+            if !case.is_settled() && (case.place.is_some() || case.claim.is_some() || is_reserved) {
                 // It keeps its turn. The chain skips the second one.
                 case.spare_places.extend(again.place);
-                return case.add_copy(again.evidence);
+                case.copies.push(again.evidence);
+            } else {
+                case.spare_places.extend(std::mem::replace(&mut case.place, again.place));
+                let earlier = std::mem::replace(&mut case.evidence, again.evidence);
+                case.copies.extend((!std::mem::take(&mut case.erased)).then_some(earlier));
+                (case.origin, case.overtaken, case.outcome, case.refusal) = (again.origin, again.overtaken, None, None);
+                // A failed case must not slip out as a follower, with no approval.
+                if case.is_settled() || again.state == State::Open {
+                    case.fail(again.cause);
+                    again.history.into_iter().for_each(|step| case.step(step));
+                }
             }
-            case.spare_places.extend(std::mem::replace(&mut case.place, again.place));
-            let earlier = std::mem::replace(&mut case.evidence, again.evidence);
-            case.add_copy(earlier);
-            (case.origin, case.overtaken, case.outcome, case.refusal) = (again.origin, again.overtaken, None, None);
-            // A failed case must not slip out as a follower, with no approval.
-            if case.is_settled() || again.state == State::Open {
-                case.fail(again.cause);
-                again.history.into_iter().for_each(|step| case.step(step));
-            }
+            (case.copies.len() > MOST_COPIES).then(|| case.copies.remove(0))
         });
+        surplus.into_iter().for_each(|evidence| self.delete_letter(&again.id, evidence, again.opened_at));
         row
+    }
+}
+
+fn new_case(letter: &Letter, evidence: Evidence, now: Time) -> Case {
+    let Envelope { dead_letter_id, source, failure, held, place, runtime, key_hash, redacted_headers, .. } =
+        &letter.envelope;
+    let cause = failure.as_ref().map(|it| Arc::new(it.cause(runtime.handler_version.clone())));
+    let state = if failure.is_some() { State::Open } else { State::Held };
+    let at = failure.as_ref().map(|it| it.last_failed_at).or(held.as_ref().map(|it| it.at)).unwrap_or(now);
+    Case {
+        version: Version,
+        id: dead_letter_id.clone(),
+        state,
+        code: cause.as_ref().map(|it| it.code.clone()),
+        cause,
+        behind: None,
+        business: Business::default(),
+        triage: Triage::default(),
+        effects: Vec::new(),
+        repairs: Vec::new(),
+        legal_hold: false,
+        erased: false,
+        overtaken: false,
+        outcome: None,
+        refusal: None,
+        opened_at: at,
+        changed_at: None,
+        opened_offset: i64::MAX,
+        key_hash: *key_hash,
+        origin: Origin {
+            timestamp: source.timestamp,
+            payload_sha256: source.payload_sha256,
+            partitions: source.partitions,
+            bytes: letter.bytes().try_into().unwrap_or(u32::MAX),
+            redacted: !redacted_headers.is_empty(),
+        },
+        evidence,
+        copies: Vec::new(),
+        place: *place,
+        spare_places: Vec::new(),
+        claim: None,
+        round: 0,
+        history: vec![Arc::new(Step { state, at, actor: INQUEST.clone(), command: None, plan: None })],
+        steps_dropped: 0,
     }
 }

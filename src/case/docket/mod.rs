@@ -1,57 +1,85 @@
 //! The controller's state: every case, plan and chain, and what has changed since the last transaction.
 //!
-//! [Dead letters](intake), [reports](results) and [commands](commands) go in. [`Docket::flush`]
-//! gives the records of one transaction. When that fails, the docket is dropped and loaded again.
+//! [Dead letters](intake), [reports](results), [commands](commands) and the findings of
+//! [errands](errands) go in. [`Docket::advance`] does what follows from them and from the time, and
+//! [`Docket::flush`] gives the records of one transaction. When that fails, the docket is dropped and loaded again.
 
+mod approval;
 mod cases;
 mod chains;
 mod commands;
+mod errands;
 mod intake;
 mod planning;
+mod policies;
+mod repairs;
 mod results;
+mod retention;
+mod schedule;
 mod steering;
+mod triage;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
 use self::cases::Cases;
 use self::chains::Chains;
-use super::journal::{self, Checkpoint, Entry, GapReport};
+use self::errands::Errands;
+use self::intake::Intake;
+use self::policies::Health;
+use self::schedule::Scheduled;
+use super::journal::{self, Checkpoint, Entry, GapReport, Members};
+use super::urgency::Urgency;
 use super::{Case, Outcome, Plan, State};
+use crate::model::business::Field;
 use crate::model::format::{self, FormatError};
 use crate::model::steering::Steering;
-use crate::model::{CaseId, Name, Outgoing, Partition, Record, Side, Time, Topic};
+use crate::model::{Name, Outgoing, Partition, Record, Side, Time, Topic};
 use crate::topology::Site;
+
+/// The time between reviews of the whole table, and the further time for each case in it.
+const REVIEW_REST: Duration = Duration::from_secs(1);
+const REVIEW_REST_A_CASE: Duration = Duration::from_micros(10);
 
 #[derive(Debug)]
 pub struct Docket {
     site: Arc<Site>,
+    pub surroundings: Surroundings,
     cases: Cases,
     chains: Chains,
+    intakes: Vec<Intake>,
     plans: BTreeMap<Name, Scheduled>,
-    /// The cases of each plan that awaits approval, in parts.
-    members: BTreeMap<(Name, usize), Vec<CaseId>>,
+    members: BTreeMap<(Name, usize), Members>,
+    /// The latest results of drains under no plan. True is a failure.
+    recent_drains: VecDeque<bool>,
     answered: HashSet<Name>,
     steering: Steering,
     gaps: BTreeMap<(Partition, i64), GapReport>,
+    errands: Errands,
+    /// For each policy.
+    health: Vec<Health>,
+    backlog: Backlog,
+    next_review: Time,
     pub checkpoint: Checkpoint,
     flushed_checkpoint: Checkpoint,
     /// Only we write the case topic, so each record's offset is known beforehand.
     next_offset: i64,
     changed_plans: BTreeSet<Name>,
-    /// Case-topic records other than cases and plans, and steering for the consumers.
+    /// All that is to be written, other than cases and plans.
     writes: Vec<Outgoing>,
     events: Vec<Event>,
 }
 
-/// A plan, and what the controller keeps beside it.
-#[derive(Debug)]
-struct Scheduled {
-    plan: Plan,
-    /// Its latest results since it last started. True is a failure.
-    recent: VecDeque<bool>,
+/// What the controller has lately seen of the cluster.
+#[derive(Debug, Default)]
+pub struct Surroundings {
+    /// Where each partition of each source begins.
+    pub log_starts: HashMap<Name, Vec<i64>>,
+    /// How long the dead-letter topic's active segment may stay open.
+    pub compaction_lag: Duration,
 }
 
 /// What the log and the metrics should hear of, once it is committed.
@@ -68,38 +96,53 @@ pub enum Event {
     },
     Replay(&'static str),
     Closed(Outcome),
+    Erased,
+    /// This rule could not be evaluated on a record, and was passed over.
+    RuleFailed(Name),
     PlanStopped {
         plan: Name,
         why: String,
     },
+    DrainsStopped(String),
 }
 
 /// The backlog at one moment.
 #[derive(Debug, Default)]
 pub struct Backlog {
-    pub by_state: Vec<(State, u64)>,
+    pub by_state: [u64; State::ALL.len()],
     pub oldest_open: Option<Time>,
     /// Keys whose held records arrive faster than they drain.
     pub drains_behind: usize,
+    pub drains_stopped: bool,
+    /// These two are as of the last review.
+    pub unowned: u64,
+    pub overdue: u64,
 }
 
 impl Docket {
     pub fn new(site: Arc<Site>) -> Self {
         Self {
-            site,
+            surroundings: Surroundings::default(),
             cases: Cases::default(),
             chains: Chains::default(),
+            intakes: (0..site.layout.width).map(|_| Intake::default()).collect(),
             plans: BTreeMap::new(),
             members: BTreeMap::new(),
+            recent_drains: VecDeque::new(),
             answered: HashSet::default(),
             steering: Steering::default(),
             gaps: BTreeMap::new(),
+            errands: Errands::default(),
+            health: vec![Health::default(); site.topology.redrive.policies.len()],
+            backlog: Backlog::default(),
+            next_review: Time(0),
             checkpoint: Checkpoint::default(),
             flushed_checkpoint: Checkpoint::default(),
             next_offset: 0,
             changed_plans: BTreeSet::new(),
             writes: Vec::new(),
             events: Vec::new(),
+            site,
         }
     }
 
@@ -107,8 +150,10 @@ impl Docket {
     pub fn load(&mut self, record: &Record) -> Result<(), FormatError> {
         match Entry::read(record)? {
             Entry::Case(case) => self.cases.load(*case),
+            Entry::Removed(id) => self.cases.find(&id).into_iter().for_each(|row| self.cases.remove(row)),
             Entry::Plan(plan) => _ = self.plans.insert(plan.plan.clone(), Scheduled::new(*plan)),
-            Entry::Members(it) => _ = self.members.insert((it.plan, it.part), it.ids),
+            Entry::Members(it) => _ = self.members.insert((it.plan.clone(), it.part), it),
+            Entry::MembersGone(plan, part) => _ = self.members.remove(&(plan, part)),
             Entry::Receipt(receipt) => _ = self.answered.insert(receipt.id),
             Entry::Release(release) => self.chains.load_release(release),
             Entry::Gap(report) => _ = self.gaps.insert((report.partition.clone(), report.gap.from), report),
@@ -121,68 +166,102 @@ impl Docket {
     /// Ends loading, with the case topic read to `end`. False if its key hashes were made with another secret.
     pub fn loaded(&mut self, end: i64) -> bool {
         self.next_offset = end;
-        self.cases.loaded();
-        self.chains.rebuild(&self.cases);
+        self.renumber();
+        self.rebuild_schedules();
         self.flushed_checkpoint = self.checkpoint.clone();
         self.checkpoint.dead_letters.resize(self.site.layout.width as usize, 0);
         let check = self.site.layout.secret.sign(b"secret check");
         self.checkpoint.secret_check.replace(check).is_none_or(|earlier| earlier == check)
     }
 
+    fn renumber(&mut self) {
+        self.cases.tidy();
+        self.chains.rebuild(&self.cases);
+    }
+
+    /// Does what follows from the inputs so far, and from the time. True if it has reviewed the whole table.
+    pub fn advance(&mut self, now: Time) -> bool {
+        let is_due = now >= self.next_review;
+        if is_due {
+            self.abandon_unfinished(now);
+            self.expire_plans(now);
+            self.roll_segments(now);
+            self.count_neglect(now);
+            let rest = REVIEW_REST + REVIEW_REST_A_CASE * self.cases.len() as u32;
+            self.next_review = if self.erase_on_schedule(now) { now } else { now + rest };
+        }
+        self.advance_plans(now);
+        self.advance_chains(now);
+        self.complete_plans();
+        is_due
+    }
+
+    fn count_neglect(&mut self, now: Time) {
+        let urgency = Urgency::new(&self.site.topology, now);
+        let has_deadlines = self.site.topology.business.has(Field::Deadline);
+        let may_be_late =
+            self.cases.scan(|case| Some(urgency.lateness(case)).filter(|it| it.is_possible(has_deadlines)));
+        self.backlog.overdue = may_be_late.filter(|&(row, it)| it.covers(self.cases.view(row).own)).count() as u64;
+        self.backlog.unowned = self.cases.kinds().filter(|(case, _)| case.is_unowned()).map(|(_, count)| count).sum();
+    }
+
     pub fn has_changes(&self) -> bool {
-        self.checkpoint != self.flushed_checkpoint || self.cases.has_changes() || !self.writes.is_empty()
+        self.checkpoint != self.flushed_checkpoint
+            || self.cases.has_changes()
+            || !(self.writes.is_empty() && self.changed_plans.is_empty())
     }
 
     /// Passes on the records of one transaction, and returns what it will mean once committed.
-    pub fn flush<E>(&mut self, now: Time, mut write: impl FnMut(Outgoing) -> Result<(), E>) -> Result<Vec<Event>, E> {
-        self.advance_chains(now);
-        self.complete_plans();
-        let mut offset = self.next_offset;
-        let mut append = |outgoing: Outgoing| {
-            offset += i64::from(outgoing.topic == Topic::Side(Side::Cases));
-            write(outgoing).map(|()| offset)
-        };
-        let mut next = self.next_offset;
-        for name in std::mem::take(&mut self.changed_plans) {
-            next = append(to_cases(Entry::Plan(Box::new(self.plans[&name].plan.clone())).record()))?;
+    pub fn flush<E>(&mut self, mut write: impl FnMut(Outgoing) -> Result<(), E>) -> Result<Vec<Event>, E> {
+        let plans = std::mem::take(&mut self.changed_plans).into_iter().map(|name| self.plans[&name].plan.clone());
+        for plan in plans {
+            write(to_cases(Entry::Plan(Box::new(plan)).record()))?;
+            self.next_offset += 1;
         }
-        self.cases.flush(|case| {
-            case.opened_offset = case.opened_offset.min(next);
-            let record = Record::new(journal::case_key(&case.id), Some(format::encode(case)));
-            append(to_cases(record)).map(|after| next = after)
+        self.cases.flush(&mut self.next_offset, |case| {
+            write(to_cases(Record::new(journal::case_key(&case.id), Some(format::encode(&case)))))
         })?;
-        for outgoing in self.writes.drain(..) {
-            append(outgoing)?;
+        self.store(&Entry::Checkpoint(self.checkpoint.clone()));
+        for outgoing in std::mem::take(&mut self.writes) {
+            self.next_offset += i64::from(outgoing.topic == Topic::Side(Side::Cases));
+            write(outgoing)?;
         }
-        let end = append(to_cases(Entry::Checkpoint(self.checkpoint.clone()).record()))?;
         // The commit marker takes an offset too.
-        self.next_offset = end + 1;
+        self.next_offset += 1;
         self.flushed_checkpoint = self.checkpoint.clone();
+        if self.cases.is_mostly_empty() && !self.is_inquiring() {
+            self.renumber();
+        }
         Ok(std::mem::take(&mut self.events))
     }
 
-    pub fn backlog(&mut self) -> Backlog {
-        Backlog {
-            by_state: State::ALL.iter().map(|&state| (state, self.cases.count(state))).collect(),
-            oldest_open: self.cases.oldest_open(),
-            drains_behind: self.chains.falling_behind(),
-        }
+    pub fn backlog(&mut self) -> &Backlog {
+        self.backlog.by_state = State::ALL.map(|state| self.cases.count(state));
+        self.backlog.oldest_open = self.cases.oldest_open();
+        self.backlog.drains_behind = self.chains.falling_behind();
+        self.backlog.drains_stopped = self.steering.drains_stopped.is_some();
+        &self.backlog
     }
 
-    pub fn cases(&self) -> impl Iterator<Item = &Case> {
-        self.cases.iter().map(|(_, case)| case)
+    pub fn cases(&self) -> impl Iterator<Item = Case> {
+        self.cases.rows_where(|_| true).map(|row| self.cases.get(row))
     }
 
     pub fn plans(&self) -> impl Iterator<Item = &Plan> {
         self.plans.values().map(|it| &it.plan)
     }
 
-    fn store(&mut self, entry: &Entry) {
-        self.writes.push(to_cases(entry.record()));
+    /// The plan, which is written again with the next transaction.
+    fn changed_plan(&mut self, name: &Name) -> Option<&mut Scheduled> {
+        let scheduled = self.plans.get_mut(name)?;
+        if !self.changed_plans.contains(name) {
+            self.changed_plans.insert(name.clone());
+        }
+        Some(scheduled)
     }
 
-    fn delete(&mut self, key: String) {
-        self.writes.push(to_cases(Record::new(key, None)));
+    fn store(&mut self, entry: &Entry) {
+        self.writes.push(to_cases(entry.record()));
     }
 
     /// Passes over a foreign record. One from a newer release must stop us instead.
@@ -192,12 +271,6 @@ impl Docket {
             FormatError::Newer(_) => return Err(error),
         }
         Ok(())
-    }
-}
-
-impl Scheduled {
-    fn new(plan: Plan) -> Self {
-        Self { plan, recent: VecDeque::new() }
     }
 }
 

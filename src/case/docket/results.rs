@@ -1,19 +1,22 @@
 //! What owners and the redrive worker report, and the claims that it ends.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::cases::Row;
+use super::commands::Steps;
 use super::intake::INQUEST;
+use super::schedule::Scheduled;
 use super::{Docket, Event};
-use crate::case::plan::{Destination, PlanState};
-use crate::case::{Claim, Outcome, Plan, State, Step};
+use crate::case::plan::{AfterCanary, Destination, PlanState, Stop};
+use crate::case::{Case, Claim, Outcome, Plan, State, Step};
 use crate::model::format::{self, FormatError};
 use crate::model::report::{ChainId, Refusal, Replayed, Report, Reports};
-use crate::model::{Name, Record, Side, Time};
+use crate::model::steering::Decision;
+use crate::model::{CaseId, Name, Record, Side, Time};
 use crate::topology::Verify;
 
-/// The stop rule looks at this many of a plan's latest results.
-const STOP_WINDOW: usize = 100;
+const MOST_CANARY_CASES_NAMED: usize = 500;
 
 impl Docket {
     /// Applies one record of the reports topic. The dead letters written before it must be in already.
@@ -23,125 +26,182 @@ impl Docket {
             Ok(batch) => batch,
             Err(error) => return self.ignore(Side::Reports, record.offset, error),
         };
+        let mut steps = (None, own_steps(None, now));
         for report in reports {
             match report {
                 Report::Replay { id, round, result, .. } => {
                     // Any other round was ended by an earlier report.
-                    let row = self.cases.find(&id).filter(|&row| self.cases.get(row).round == round);
-                    if let Some((row, claim)) = row.and_then(|row| Some((row, self.cases.get(row).claim.clone()?))) {
-                        self.replayed(row, claim, result, now);
+                    let row = self.cases.find(&id).filter(|&row| self.cases.common(row).round == round);
+                    let Some((row, claim)) = row.and_then(|row| Some((row, self.cases.common(row).claim.clone()?)))
+                    else {
+                        continue;
+                    };
+                    if steps.0 != claim.plan {
+                        steps = (claim.plan.clone(), own_steps(claim.plan.clone(), now));
+                    }
+                    let is_follower = self.cases.common(row).state == State::Held;
+                    if self.replayed(row, &claim, &result, &steps.1) {
+                        self.events.push(Event::Replay(result.word()));
+                        self.count_result(id, &claim, &result, is_follower, now);
+                    }
+                    if matches!(result, Replayed::Failed(_)) {
+                        self.stop_key(row, &claim, now);
                     }
                 }
                 Report::Overtaken { chain, before } => self.overtaken(&chain, before),
                 Report::Released { chain, before } => self.confirm_release(&chain, before),
                 Report::Withdrawn { plan } => self.withdrawn(&plan, now),
+                Report::DrainsWithdrawn { stopped_at } => self.drains_withdrawn(stopped_at),
+                Report::Tripped { plan, why } => self.trip(&plan, why),
                 Report::Gap { partition, gap } => self.gap_found(partition, gap, now),
-                Report::Synced { .. } => {}
+                Report::Synced { .. } | Report::Strain(_) => {}
             }
         }
         Ok(())
     }
 
-    fn replayed(&mut self, row: Row, claim: Claim, result: Replayed, now: Time) {
-        let is_follower = self.cases.get(row).state == State::Held;
-        let step =
-            |state| Arc::new(Step { state, at: now, actor: INQUEST.clone(), command: None, plan: claim.plan.clone() });
-        match &result {
-            Replayed::Deferred | Replayed::Unchecked => return,
-            Replayed::Written if claim.written => return,
+    /// False if the result changes nothing.
+    fn replayed(&mut self, row: Row, claim: &Claim, result: &Replayed, steps: &Steps) -> bool {
+        let is_follower = self.cases.common(row).state == State::Held;
+        match result {
+            Replayed::Deferred | Replayed::Unchecked => return false,
+            Replayed::Written if claim.written => return false,
             Replayed::Written => self.cases.edit(row, |case| {
                 case.claim = Some(Claim { written: true, ..claim.clone() });
-                case.step(step(State::Replayed));
+                case.step(steps.to(State::Replayed));
             }),
             Replayed::Delivered { released } => {
-                self.unclaim(row);
-                let case = self.cases.get(row);
+                let (case, is_proof) = (self.cases.view(row), self.site.topology.verify == Verify::Handler);
                 if let Some((place, chain)) =
-                    case.place.filter(|_| *released).and_then(|it| Some((it, case.chain(it)?)))
+                    case.place().filter(|_| *released).and_then(|it| Some((it, case.chain(it)?)))
                 {
                     self.chains.unlink(&chain, place);
-                    self.cases.edit(row, |case| case.place = None);
                 }
-                if !is_follower && !claim.written {
-                    self.cases.edit(row, |case| case.step(step(State::Replayed)));
-                }
-                if is_follower {
-                    self.close(row, Outcome::Delivered, step(State::Closed));
-                } else if self.site.topology.verify == Verify::Handler {
-                    self.verified(row, step(State::Verified), step(State::Closed));
-                }
+                self.end(row, |case| {
+                    case.place.take_if(|_| *released);
+                    if is_follower {
+                        return case.close(Outcome::Delivered, steps.to(State::Closed));
+                    }
+                    if !claim.written {
+                        case.step(steps.to(State::Replayed));
+                    }
+                    if is_proof {
+                        case.verify(|state| steps.to(state));
+                    }
+                });
             }
-            Replayed::Failed(cause) => {
-                self.unclaim(row);
+            Replayed::Failed(cause) => self.unclaim(row, |case| {
                 let mut cause = cause.clone();
                 // What an earlier attempt may have done is not undone by a later refusal.
-                if let Some(earlier) = &self.cases.get(row).cause {
+                if let Some(earlier) = &case.cause {
                     (cause.uncertain, cause.partial) =
                         (cause.uncertain | earlier.uncertain, cause.partial | earlier.partial);
+                    let unnamed = earlier.effects.iter().filter(|it| !cause.effects.contains(it)).cloned();
+                    cause.effects.extend(unnamed.take(16).collect::<Vec<_>>());
+                    cause.effects.truncate(32);
                 }
-                let cause = self.cases.share(cause);
-                self.cases.edit(row, |case| {
-                    case.fail(Some(cause));
-                    case.step(step(State::Open));
-                });
-            }
-            Replayed::Refused(refusal) => {
-                self.unclaim(row);
-                self.cases.edit(row, |case| {
-                    case.refusal = Some(*refusal);
-                    case.overtaken |= *refusal == Refusal::Stale;
-                    case.step(step(if is_follower { State::Open } else { State::FixAvailable }));
-                });
-            }
+                case.fail(Some(Arc::new(cause)));
+                case.step(steps.to(State::Open));
+            }),
+            Replayed::Refused(refusal) => self.unclaim(row, |case| {
+                case.refusal = Some(*refusal);
+                case.overtaken |= *refusal == Refusal::Stale;
+                case.step(steps.to(if is_follower { State::Open } else { State::FixAvailable }));
+            }),
         }
-        self.events.push(Event::Replay(result.word()));
-        if let Some(name) = &claim.plan {
-            self.count_result(name, &result, is_follower);
-        }
+        true
     }
 
-    /// Moves the plan's canary along, and applies its stop rule.
-    fn count_result(&mut self, name: &Name, result: &Replayed, is_follower: bool) {
-        let Some(scheduled) = self.plans.get_mut(name) else { return };
-        let (plan, own) = (&mut scheduled.plan, u64::from(!is_follower));
+    /// Moves the plan's canary along, and applies the stop rule.
+    fn count_result(&mut self, id: CaseId, claim: &Claim, result: &Replayed, is_follower: bool, now: Time) {
+        let Some(name) = &claim.plan else {
+            let tripped = judge(&mut self.recent_drains, result, Stop::default());
+            if let Some(reason) = tripped.filter(|_| self.steering.drains_stopped.is_none()) {
+                self.events.push(Event::DrainsStopped(reason.clone()));
+                let _ = self
+                    .steer(now, |it| it.drains_stopped = Some(Decision { actor: INQUEST.clone(), reason, at: now }));
+            }
+            return;
+        };
+        let Some(Scheduled { plan, recent, .. }) = self.changed_plan(name) else { return };
         let progress = &mut plan.progress;
-        let has_failed = matches!(result, Replayed::Failed(_));
-        match result {
-            Replayed::Delivered { .. } => progress.delivered += own,
-            Replayed::Failed(_) => progress.failed += own,
-            Replayed::Refused(_) => progress.refused += own,
-            Replayed::Written | Replayed::Deferred | Replayed::Unchecked => {}
+        match (result, is_follower) {
+            (Replayed::Delivered { .. }, true) => progress.drained += 1,
+            (Replayed::Delivered { .. }, false) => progress.delivered += 1,
+            (Replayed::Failed(_), false) => progress.failed += 1,
+            (Replayed::Refused(_), false) => progress.refused += 1,
+            _ => {}
         }
-        let has_passed = match plan.terms.destination {
-            Destination::Consumer => matches!(result, Replayed::Delivered { .. }),
-            Destination::Source => matches!(result, Replayed::Written),
-        };
-        if has_failed || matches!(result, Replayed::Delivered { .. }) {
-            scheduled.recent.truncate(STOP_WINDOW - 1);
-            scheduled.recent.push_front(has_failed);
+        let mut why = judge(recent, result, plan.terms.stop);
+        progress.canary_out = progress.canary_out.saturating_sub(u32::from(claim.canary && !claim.written));
+        if progress.canary_left > 0 && !is_follower {
+            match (result, plan.terms.destination) {
+                (Replayed::Failed(_), _) => why = Some("its canary failed".to_owned()),
+                (Replayed::Delivered { .. }, Destination::Consumer) | (Replayed::Written, _) => {
+                    progress.canary_left -= 1;
+                    plan.canary_cases.extend((plan.canary_cases.len() < MOST_CANARY_CASES_NAMED).then_some(id));
+                }
+                _ => {}
+            }
+            // A small plan may have no case left to take the place of one that was refused.
+            progress.canary_left =
+                progress.canary_left.min((progress.queued + progress.remaining).try_into().unwrap_or(u32::MAX));
+            match plan.terms.after_canary {
+                _ if progress.canary_left > 0 => {}
+                AfterCanary::Verified if why.is_some() || plan.state != PlanState::Running => {
+                    plan.awaits_verification = true
+                }
+                _ if why.is_some() || plan.state != PlanState::Running => {}
+                AfterCanary::Accepted => {}
+                AfterCanary::Resumed => {
+                    plan.pause("its canary was accepted; check the downstream, then resume it".into())
+                }
+                AfterCanary::Verified => {
+                    plan.pause(Plan::UNVERIFIED.into());
+                    plan.awaits_verification = true;
+                }
+            }
         }
+        why.into_iter().for_each(|why| self.trip(name, why));
+    }
 
-        let failures = if has_failed { scheduled.recent.iter().filter(|&&failed| failed).count() } else { 0 };
-        let why = if has_failed && progress.canary_left > 0 {
-            Some("its canary failed".to_owned())
-        } else {
-            (failures as f64 > plan.terms.stop.failure_ratio * STOP_WINDOW as f64)
-                .then(|| format!("{failures} of its last {} replays failed", scheduled.recent.len()))
+    /// The plan's later cases of a key that failed again would only overtake it. A held key's chain does this itself.
+    fn stop_key(&mut self, failed: Row, claim: &Claim, now: Time) {
+        let case = self.cases.view(failed);
+        let Some((place, chain)) =
+            case.place().filter(|it| !it.holds && !claim.written).and_then(|it| Some((it, case.chain(it)?)))
+        else {
+            return;
         };
-        progress.canary_left -= u32::from(has_passed && progress.canary_left > 0);
-        if let Some(why) = why.filter(|_| matches!(plan.state, PlanState::Running | PlanState::Completed)) {
-            (plan.state, plan.paused_because) = (PlanState::Paused, Some(why.clone()));
-            self.events.push(Event::PlanStopped { plan: name.clone(), why });
+        let later = self.chains.links(&chain).rev().take_while(|(it, _)| it.index > place.index).map(|(_, row)| row);
+        let is_next =
+            |row: &Row| self.cases.common(*row).claim.as_ref().is_some_and(|it| it.plan == claim.plan && !it.written);
+        later.filter(is_next).collect::<Vec<_>>().into_iter().for_each(|row| self.refuse_as_blocked(row, now));
+    }
+
+    pub(super) fn refuse_as_blocked(&mut self, row: Row, now: Time) {
+        let Some(claim) = self.cases.common(row).claim.clone() else { return };
+        let result = Replayed::Refused(Refusal::Blocked);
+        self.replayed(row, &claim, &result, &own_steps(claim.plan.clone(), now));
+        self.events.push(Event::Replay(result.word()));
+        self.count_result(self.cases.id(row), &claim, &result, false, now);
+    }
+
+    /// Frees the stopped drains' cases, so that a person can decide about them.
+    fn drains_withdrawn(&mut self, stopped_at: Time) {
+        if self.steering.drains_stopped.as_ref().is_some_and(|it| it.at == stopped_at) {
+            let rows = self.cases.rows_where(|case| case.claim.as_ref().is_some_and(|it| it.plan.is_none()));
+            rows.collect::<Vec<_>>().into_iter().for_each(|row| self.unclaim(row, |_| ()));
         }
-        self.changed_plans.insert(name.clone());
     }
 
     fn overtaken(&mut self, chain: &ChainId, before: u32) {
         let older = self.chains.links(chain).rev().filter(|(place, _)| place.index < before);
-        let waiting =
-            older.filter(|&(place, row)| self.cases.get(row).place == Some(place) && !self.cases.get(row).is_settled());
+        let waiting = older.filter(|&(place, row)| {
+            self.cases.view(row).place() == Some(place) && !self.cases.common(row).is_settled()
+        });
         // Marks only rise, so everything before a marked case is marked.
-        let rows: Vec<_> = waiting.map(|(_, row)| row).take_while(|&row| !self.cases.get(row).overtaken).collect();
+        let rows: Vec<_> = waiting.map(|(_, row)| row).take_while(|&row| !self.cases.common(row).overtaken).collect();
         rows.into_iter().for_each(|row| self.cases.edit(row, |case| case.overtaken = true));
     }
 
@@ -149,63 +209,65 @@ impl Docket {
         if self.plans.get(name).is_none_or(|it| it.plan.state != PlanState::Cancelled) {
             return;
         }
-        let unsent = Some(Claim { plan: Some(name.clone()), written: false });
-        let rows: Vec<_> = self.cases.iter().filter(|(_, case)| case.claim == unsent).map(|(row, _)| row).collect();
-        let step = Step {
-            state: State::FixAvailable,
-            at: now,
-            actor: INQUEST.clone(),
-            command: None,
-            plan: Some(name.clone()),
-        };
-        let step = Arc::new(step);
-        for row in rows {
-            self.unclaim(row);
-            if self.cases.get(row).state != State::Held {
-                self.cases.edit(row, |case| case.step(step.clone()));
-            }
+        let is_unsent = |claim: &Claim| claim.plan.as_ref() == Some(name) && !claim.written;
+        let step = own_steps(Some(name.clone()), now).to(State::FixAvailable);
+        for row in self.cases.rows_where(|case| case.claim.as_ref().is_some_and(is_unsent)).collect::<Vec<_>>() {
+            self.unclaim(row, |case| {
+                if case.state != State::Held {
+                    case.step(step.clone());
+                }
+            });
         }
     }
 
-    pub(super) fn claim(&mut self, row: Row, plan: Option<Name>) {
-        self.count_claim(row, plan.as_ref(), 1);
+    pub(super) fn claim(&mut self, row: Row, claim: Claim, step: Option<Arc<Step>>) {
+        self.count_claim(row, claim.plan.as_ref(), 1);
         self.cases.edit(row, |case| {
-            (case.claim, case.round, case.refusal) = (Some(Claim { plan, written: false }), case.round + 1, None);
+            (case.claim, case.round, case.refusal) = (Some(claim), case.round + 1, None);
+            step.into_iter().for_each(|step| case.step(step));
         });
     }
 
-    /// Call this before the case changes state.
-    pub(super) fn unclaim(&mut self, row: Row) {
-        self.chains.touch(self.cases.get(row));
-        if let Some(claim) = self.cases.edit(row, |case| case.claim.take()) {
-            self.count_claim(row, claim.plan.as_ref(), -1);
+    /// Ends the case's claim, if it has one, and makes `change`.
+    pub(super) fn unclaim(&mut self, row: Row, change: impl FnOnce(&mut Case)) {
+        self.chains.touch(self.cases.view(row));
+        if let Some(Claim { plan, .. }) = self.cases.common(row).claim.clone() {
+            self.count_claim(row, plan.as_ref(), -1);
         }
+        self.cases.edit(row, |case| {
+            case.claim = None;
+            change(case);
+        });
+    }
+
+    /// Like [`Self::unclaim`], for a change that may close the case.
+    pub(super) fn end(&mut self, row: Row, change: impl FnOnce(&mut Case)) {
+        self.unclaim(row, change);
+        self.events.extend(self.cases.common(row).outcome.map(Event::Closed));
     }
 
     fn count_claim(&mut self, row: Row, plan: Option<&Name>, change: i64) {
-        let Some(Plan { plan: name, progress, .. }) = plan.and_then(|it| self.plans.get_mut(it)).map(|it| &mut it.plan)
-        else {
-            return;
+        let (is_follower, partition) = (self.cases.common(row).state == State::Held, self.cases.id(row).partition);
+        let Some(Scheduled { plan, claimed, .. }) = plan.and_then(|it| self.changed_plan(it)) else { return };
+        let counts = match is_follower {
+            true => [Some(&mut plan.progress.followers), None],
+            false => [Some(&mut plan.progress.remaining), Some(claimed.entry(partition).or_default())],
         };
-        let count =
-            if self.cases.get(row).state == State::Held { &mut progress.followers } else { &mut progress.remaining };
-        *count = count.saturating_add_signed(change);
-        if !self.changed_plans.contains(name) {
-            self.changed_plans.insert(name.clone());
-        }
+        counts.into_iter().flatten().for_each(|count| *count = count.saturating_add_signed(change));
     }
+}
 
-    pub(super) fn verified(&mut self, row: Row, verified: Arc<Step>, closed: Arc<Step>) {
-        self.cases.edit(row, |case| case.step(verified));
-        self.close(row, Outcome::Recovered, closed);
-    }
+fn own_steps(plan: Option<Name>, now: Time) -> Steps {
+    Steps::like(&Step { state: State::Open, at: now, actor: INQUEST.clone(), command: None, plan })
+}
 
-    pub(super) fn close(&mut self, row: Row, outcome: Outcome, step: Arc<Step>) {
-        self.unclaim(row);
-        self.cases.edit(row, |case| {
-            case.outcome = Some(outcome);
-            case.step(step);
-        });
-        self.events.push(Event::Closed(outcome));
+/// Notes a result, and says why if it trips the stop rule.
+fn judge(recent: &mut VecDeque<bool>, result: &Replayed, stop: Stop) -> Option<String> {
+    let has_failed = matches!(result, Replayed::Failed(_));
+    if has_failed || matches!(result, Replayed::Delivered { .. }) {
+        recent.truncate(Stop::WINDOW - 1);
+        recent.push_front(has_failed);
     }
+    let failures = if has_failed { recent.iter().filter(|&&failed| failed).count() } else { 0 };
+    stop.is_tripped_by(failures).then(|| format!("{failures} of the last {} replays failed", recent.len()))
 }

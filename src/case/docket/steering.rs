@@ -1,4 +1,4 @@
-//! Commands for the consumers.
+//! Commands for the consumers, and for drains.
 //!
 //! The new steering is written to the holds topic for owners that start later, and to the inbox for
 //! those that are running. An owner notes the inbox's end before it loads the holds, so it misses neither.

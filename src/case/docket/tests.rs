@@ -5,7 +5,7 @@ use crate::case::plan::PlanState;
 use crate::model::envelope::Runtime;
 use crate::model::format::Version;
 use crate::model::letter::{Draft, Writer};
-use crate::model::report::{Replayed, Report, Reports};
+use crate::model::report::{Refusal, Replayed, Report, Reports};
 use crate::model::{Class, Code, Failure, Fault, Layout, Place, Secret, Stage};
 use crate::topology::{Provided, Topology};
 
@@ -23,33 +23,42 @@ impl Bench {
         );
         let topology = Topology::parse(&text, &Provided::default()).unwrap();
         let layout = Layout { version: Version, secret: Secret([1; 16]), width: 1, source_ends: BTreeMap::new() };
-        let mut docket = Docket::new(Arc::new(Site { topology, layout, record_limit: 1 << 20 }));
+        let mut docket = Docket::new(Arc::new(Site { topology: topology.into(), layout, record_limit: 1 << 20 }));
         docket.loaded(0);
         Self { docket, journal: Vec::new(), inputs: 0 }
     }
 
     /// A dead letter of the key `SECRET-KEY`. It is a held one if its place is past the first.
     fn dead(&mut self, offset: i64, value: &'static str, index: Option<u32>) {
+        let place = index.map(|index| Place { chain: 1, index, holds: true });
+        self.letter("SECRET-KEY", offset, value, index.is_none_or(|it| it == 0), place);
+    }
+
+    fn letter(&mut self, key: &'static str, offset: i64, value: &'static str, has_failed: bool, place: Option<Place>) {
         let fault = Fault::new(Stage::Handler, Class::BusinessValidationFailed, Code::own("BAD"), "SECRET-TEXT".into());
         let failure =
             Failure { fault, attempts: 1, uncertain: false, first_failed_at: Time(0), last_failed_at: Time(0) };
         let draft = Draft {
             partition: &Partition::new("o", 0),
             partitions: 1,
-            record: Record { offset, ..Record::new("SECRET-KEY", Some(value.into())) },
-            failure: index.is_none_or(|it| it == 0).then_some(failure),
-            place: index.map(|index| Place { chain: 1, index, holds: true }),
+            record: Record { offset, ..Record::new(key, Some(value.into())) },
+            failure: has_failed.then_some(failure),
+            place,
             runtime: Runtime { consumer: "t".into(), handler_version: None, destination: "v".into() },
             now: Time(0),
         };
         self.inputs += 1;
-        let write = |record| self.docket.dead_letter(0, Record { offset: self.inputs, ..record }, Time(0)).unwrap();
-        Writer::new(Vec::new(), Secret([1; 16]), 1 << 20, 0).write(draft, write);
+        let offset = self.inputs;
+        let write = |record| self.docket.dead_letter(0, Record { offset, ..record }, Time(0)).unwrap();
+        Writer::new(Vec::new(), Secret([1; 16]), 1 << 20, self.inputs as u64).write(draft, write);
         self.flush();
     }
 
     fn report(&mut self, id: &str, result: Replayed) {
-        let report = Report::Replay { id: id.parse().unwrap(), round: self.case(id).round, send: 0, result };
+        self.hear(Report::Replay { id: id.parse().unwrap(), round: self.case(id).round, send: 0, result });
+    }
+
+    fn hear(&mut self, report: Report) {
         let value = Some(format::encode(&Reports { version: Version, reports: vec![report] }));
         self.docket.reports(&Record { value, ..Record::default() }, Time(0)).unwrap();
         self.flush();
@@ -87,10 +96,11 @@ impl Bench {
             self.journal.push(outgoing.record);
             Ok::<_, ()>(())
         };
-        self.docket.flush(Time(0), write).unwrap();
+        self.docket.advance(Time(0));
+        self.docket.flush(write).unwrap();
     }
 
-    fn case(&self, id: &str) -> &Case {
+    fn case(&self, id: &str) -> Case {
         self.docket.cases().find(|case| case.id.to_string() == id).unwrap()
     }
 }
@@ -165,7 +175,7 @@ fn a_bad_command_is_refused_by_name() {
     bench.dead(0, "a", None);
     for (kind, command, named) in [
         ("cases.clsoe", json!({}), "cases.close"),
-        ("cases.erase", json!({}), "this release"),
+        ("cases.erase", json!({"select": {"all": true}, "reason": "x"}), "close it first"),
         ("cases.note", json!({"select": {}, "note": "x"}), "empty"),
         ("cases.note", json!({"select": {"cdoe": "X"}, "note": "x"}), "cdoe"),
         ("cases.note", json!({"select": {"all": true}, "note": "x", "extra": 1}), "extra"),
@@ -183,4 +193,45 @@ fn a_bad_command_is_refused_by_name() {
 fn a_record_of_a_newer_format_stops_the_load() {
     let record = Record::new("case/o/0/0", Some(r#"{"version": 2}"#.into()));
     assert_eq!(Bench::new("none").docket.load(&record), Err(FormatError::Newer(2)));
+}
+
+#[test]
+fn only_a_verified_canary_opens_its_gate() {
+    let mut bench = Bench::new("none");
+    bench.letter("other", 0, "a", true, None);
+    bench.dead(1, "a", None);
+    let terms = json!({"plan": "p", "select": {"all": true}, "fix": "it", "rate": {"records": 1}, "canary": 1, "after_canary": "verified"});
+    assert_eq!(bench.send("redrive.plan", terms), None);
+    assert_eq!(bench.approve("lead"), None);
+
+    bench.report("o/0/0", Replayed::Delivered { released: false });
+    assert_eq!(bench.close("o/0/0"), None);
+    assert!(bench.send("redrive.resume", json!({"plan": "p"})).unwrap().contains("o/0/0"));
+    assert_eq!((bench.docket.plans().next().unwrap().state, bench.case("o/0/1").claim), (PlanState::Paused, None));
+}
+
+#[test]
+fn a_stopped_drain_gives_its_cases_back_to_be_closed() {
+    let mut bench = Bench::new("hold");
+    (0..3).for_each(|index| bench.dead(index.into(), "a", Some(index)));
+    assert_eq!(bench.close("o/0/0"), None);
+    assert_eq!(bench.send("redrive.stop", json!({})), None);
+    assert!(bench.close("o/0/1").unwrap().contains("draining"));
+    bench.hear(Report::DrainsWithdrawn { stopped_at: Time(0) });
+    assert_eq!((bench.close("o/0/1"), bench.case("o/0/2").claim), (None, None));
+    assert_eq!(bench.send("redrive.resume", json!({})), None);
+    assert!(bench.case("o/0/2").claim.is_some());
+}
+
+#[test]
+fn a_plans_case_behind_one_that_failed_again_is_refused_as_blocked() {
+    for holds in [true, false] {
+        let mut bench = Bench::new(if holds { "hold" } else { "check" });
+        (0..2).for_each(|index| bench.letter("k", index.into(), "a", true, Some(Place { chain: 1, index, holds })));
+        let terms = json!({"plan": "p", "select": {"all": true}, "fix": "it", "rate": {"records": 1}, "canary": 0});
+        assert_eq!((bench.send("redrive.plan", terms), bench.approve("lead")), (None, None));
+        bench.report("o/0/0", Replayed::Failed(bench.case("o/0/0").cause.as_deref().unwrap().clone()));
+        assert_eq!(bench.case("o/0/1").refusal, Some(Refusal::Blocked));
+        assert_eq!(bench.docket.plans().next().unwrap().state, PlanState::Completed);
+    }
 }

@@ -7,7 +7,7 @@ use super::lane::{End, Slot, Step};
 use super::trouble::{Attempt, Next, Trouble};
 use super::{Call, Engine, Ticket, Wake};
 use crate::model::failure::Sign;
-use crate::model::report::Replayed;
+use crate::model::report::{Replayed, Strain};
 use crate::model::{Fault, Time, Verdict};
 use crate::protocol::answer::Outcome;
 
@@ -16,6 +16,12 @@ impl Engine {
     pub fn answer(&mut self, call: Call, outcome: Outcome, handler_version: Option<&str>, now: Time) {
         self.note_version(handler_version);
         self.breaker.end();
+        let is_turned_away = |it: &Verdict| matches!(it, Verdict::Unavailable(_));
+        let saturated = match &outcome {
+            Outcome::Whole(verdict) => is_turned_away(verdict),
+            Outcome::Each(verdicts) => verdicts.iter().any(is_turned_away),
+        };
+        self.outbox.strain.add(Strain { calls: 1, saturated: saturated.into(), millis: (now.0 - call.began.0) as u64 });
         match (outcome, &call.tickets[..]) {
             (Outcome::Whole(verdict), &[ticket]) => self.judge(&call, ticket, verdict, now),
             (Outcome::Whole(Verdict::Ok), tickets) => {

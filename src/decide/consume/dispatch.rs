@@ -22,6 +22,7 @@ const PROBE_CHOICE: usize = 1024;
 pub struct Call {
     pub(super) number: u64,
     pub(super) tickets: Vec<Ticket>,
+    pub(super) began: Time,
     /// Nothing else is called until it ends.
     pub(super) exclusive: bool,
 }
@@ -59,7 +60,7 @@ impl Engine {
                 entry.trouble.iter_mut().for_each(|trouble| trouble.begin(&self.breaker, has_health_url));
             }
         }
-        Some(Call { number: self.breaker.begin(exclusive), tickets, exclusive })
+        Some(Call { number: self.breaker.begin(exclusive), tickets, began: now, exclusive })
     }
 
     pub fn deliveries<'a>(&'a self, call: &'a Call) -> impl Iterator<Item = Delivery<'a>> + Clone {

@@ -36,6 +36,7 @@ use self::flood::FloodGuard;
 use self::lane::{Entry, Lane, Slot};
 use self::outbox::Outbox;
 use crate::model::directive::Replay;
+use crate::model::report::Report;
 use crate::model::status::Status;
 use crate::model::steering::Steering;
 use crate::model::{Code, KeyHash, Name, Outgoing, Partition, Record, Time, TopicFacts};
@@ -201,6 +202,11 @@ impl Engine {
 
     /// Closes the open transaction, if it holds anything. Take its last writes afterwards.
     pub fn seal(&mut self) -> Option<Seal> {
+        let strain = std::mem::take(&mut self.outbox.strain);
+        let is_redriving = |lane: &&mut Lane| !lane.replays.is_empty() || lane.touched;
+        if let Some(lane) = self.lanes.iter_mut().find(is_redriving).filter(|_| strain.calls > 0) {
+            self.outbox.add_report(lane, Report::Strain(strain));
+        }
         let mut offsets = Vec::new();
         for index in 0..self.lanes.len() {
             let status = self.status(index);

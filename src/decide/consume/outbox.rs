@@ -3,7 +3,7 @@
 use super::lane::Lane;
 use crate::model::envelope::Runtime;
 use crate::model::letter::{self, Draft};
-use crate::model::report::{self, ChainId, Report};
+use crate::model::report::{self, ChainId, Report, Strain};
 use crate::model::{Cause, Failure, Name, Outgoing, Place, Record, Side, Time};
 use crate::topology::Site;
 
@@ -15,6 +15,8 @@ pub(super) struct Outbox {
     /// The redrive worker is waiting for one of the reports.
     pub urgent: bool,
     pub tally: Tally,
+    /// The calls that have ended since the last transaction.
+    pub strain: Strain,
     letters: letter::Writer,
     destination: Name,
 }
@@ -35,6 +37,7 @@ impl Outbox {
             reports: Vec::new(),
             urgent: false,
             tally: Tally::default(),
+            strain: Strain::default(),
             letters: letter::Writer::new(
                 site.topology.redact_headers.clone(),
                 site.layout.secret,

@@ -3,11 +3,15 @@
 //! A case is clear only if its own record is still in the log. Retention, compaction and a
 //! re-created topic would each have taken that record before any newer one, so one rule covers them all.
 
+use std::time::Duration;
+
 use foldhash::HashMap;
 
 use crate::model::directive::Replay;
 use crate::model::report::Refusal;
-use crate::model::{KeyHash, Partition, Record, Secret};
+use crate::model::{KeyHash, Partition, Record, Secret, Time};
+
+const FRESH: Duration = Duration::from_millis(500);
 
 #[derive(Debug)]
 pub struct LiveCheck {
@@ -20,7 +24,9 @@ pub struct LiveCheck {
     /// The next offset to read.
     pub position: i64,
     /// The end to read up to. A new one is taken only when it is reached: open transactions hold a reader back.
-    pub target: Option<i64>,
+    target: Option<(i64, Time)>,
+    /// How old a target may be when it is reached. It grows while readers are always held back for longer.
+    freshness: Duration,
     /// The log has just been read to its end.
     pub is_current: bool,
 }
@@ -45,7 +51,26 @@ impl LiveCheck {
             cases,
             newest,
             target: None,
+            freshness: FRESH,
             is_current: false,
+        }
+    }
+
+    /// `end` is the log's present end.
+    pub fn aim(&mut self, end: i64, now: Time) {
+        self.target.get_or_insert((end, now));
+    }
+
+    pub fn has_arrived(&self) -> bool {
+        self.target.is_some_and(|(end, _)| self.position >= end)
+    }
+
+    /// Ends a spell of reading. An end that was taken long ago says nothing of what has come since.
+    pub fn settle(&mut self, now: Time) {
+        let reached = self.target.take_if(|(end, _)| self.position >= *end);
+        self.is_current = reached.is_some_and(|(_, taken)| now - taken <= self.freshness);
+        if reached.is_some() {
+            self.freshness = if self.is_current { FRESH } else { self.freshness.saturating_mul(2) };
         }
     }
 
@@ -106,6 +131,16 @@ mod tests {
     fn only_a_newer_record_outside_the_plan_makes_a_case_stale() {
         assert_eq!(verdicts(&[(5, "k", 1), (6, "other", 1), (7, "k", 1)]), [Ok(()), Ok(())]);
         assert_eq!(verdicts(&[(5, "k", 1), (6, "k", 1), (7, "k", 1)]), [Err(Refusal::Stale), Ok(())]);
+    }
+
+    #[test]
+    fn an_end_that_took_long_to_reach_is_not_the_present_one() {
+        let mut check = LiveCheck::new(Partition::new("orders", 0), SECRET, std::iter::empty());
+        for (now, is_current) in [(60_000, false), (60_010, true)] {
+            check.aim(0, Time(if is_current { 60_000 } else { 0 }));
+            check.settle(Time(now));
+            assert_eq!(check.is_current, is_current);
+        }
     }
 
     #[test]

@@ -16,7 +16,8 @@ use crate::model::Time;
 
 const IN_FLIGHT_SECONDS: f64 = 0.17;
 const BURST_SECONDS: f64 = 0.08;
-const MOST_IN_FLIGHT: usize = 20_000;
+const RAMP_FROM: f64 = 0.1;
+const MOST_IN_FLIGHT: usize = 12_000;
 const MOST_BYTES_IN_FLIGHT: usize = 12 << 20;
 
 #[derive(Debug)]
@@ -27,6 +28,8 @@ pub(super) struct Pace {
     last: Option<Time>,
     records: Bucket,
     bytes: Option<Bucket>,
+    /// Since when, and for how long, the clock runs slow.
+    pub ramp: Option<(Time, Duration)>,
 }
 
 impl Default for Pace {
@@ -39,7 +42,7 @@ impl Pace {
     pub fn new(rate: Rate) -> Self {
         let clock = FakeRelativeClock::default();
         let (records, bytes) = (Bucket::new(rate.records, &clock), rate.bytes.map(|it| Bucket::new(it, &clock)));
-        Self { rate, clock, last: None, records, bytes }
+        Self { rate, clock, last: None, records, bytes, ramp: None }
     }
 
     pub fn records_a_second(&self) -> u64 {
@@ -53,7 +56,10 @@ impl Pace {
     }
 
     pub fn allows(&mut self, now: Time) -> bool {
-        self.clock.advance(now - self.last.replace(now).unwrap_or(now));
+        let speed = self.ramp.map_or(1.0, |(since, length)| {
+            (RAMP_FROM + (1.0 - RAMP_FROM) * (now - since).div_duration_f64(length)).min(1.0)
+        });
+        self.clock.advance((now - self.last.replace(now).unwrap_or(now)).mul_f64(speed));
         self.records.pay() & self.bytes.as_mut().is_none_or(Bucket::pay)
     }
 
@@ -117,6 +123,15 @@ mod tests {
         let mut pace = Pace::new(Rate { records: 1000, bytes: None });
         assert!((9900..=10_100).contains(&sent(&mut pace, 0, 10, 1)));
         assert!(sent(&mut pace, 600_000, 1, 1) <= 1100);
+    }
+
+    #[test]
+    fn a_ramp_begins_at_a_tenth_and_reaches_the_rate() {
+        let ramp = Some((Time(0), Duration::from_secs(10)));
+        let mut pace = Pace { ramp, ..Pace::new(Rate { records: 1000, bytes: None }) };
+        assert!((140..=240).contains(&sent(&mut pace, 0, 1, 1)));
+        sent(&mut pace, 1000, 9, 1);
+        assert!((980..=1020).contains(&sent(&mut pace, 10_000, 1, 1)));
     }
 
     #[test]

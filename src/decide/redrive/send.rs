@@ -1,6 +1,8 @@
 //! One round of sending: what each plan's pace, canary and keys allow now.
 
 use std::collections::BTreeMap;
+use std::ops::Bound;
+use std::time::Duration;
 
 use foldhash::HashSet;
 
@@ -11,6 +13,10 @@ use crate::model::directive::{self, Directive, Replay};
 use crate::model::report::{self, Refusal, Replayed, Report};
 use crate::model::{CaseId, Outgoing, Partition, Side, Time, Topic};
 use crate::topology::Ordering;
+
+const LONGEST_UNWATCHED: Duration = Duration::from_secs(3);
+const PROBE_HOLDS_FOR: Duration = Duration::from_secs(10);
+const TRIPPED_FOR: Duration = Duration::from_secs(2);
 
 /// What one round has to write.
 #[derive(Default)]
@@ -36,9 +42,19 @@ impl Redriver {
     /// The records of one transaction, or none. If it fails, this worker is dropped.
     pub fn send(&mut self, now: Time) -> Vec<Outgoing> {
         let mut round = Round::default();
+        self.apply_stop_rules(now);
         self.keep_in_touch(&mut round, now);
-        let running = self.runs.iter().filter(|(_, run)| run.is_running() && !run.queues.is_empty());
-        for name in running.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
+        self.unload_outdated(now);
+        let is_owed = self.runs.values().any(|run| run.unconfirmed > 0);
+        self.silent_since = self.silent_since.or(Some(now)).filter(|_| is_owed);
+        // With no controller, nobody could stop a plan.
+        let is_watched = self.silent_since.is_none_or(|since| now - since < LONGEST_UNWATCHED);
+        let running = self.runs.iter().filter(|(_, run)| is_watched && run.may_send(now) && !run.queues.is_empty());
+        let mut names: Vec<_> = running.map(|(name, _)| name.clone()).collect();
+        // Under a cap on all of them, each run is first in turn.
+        let first = self.serial as usize % names.len().max(1);
+        names.rotate_left(first);
+        for name in names {
             self.send_run(&name, &mut round, now);
         }
         self.withdraw();
@@ -50,6 +66,30 @@ impl Redriver {
         }
         report::batched(std::mem::take(&mut self.reports), self.site.record_limit, &mut round.writes);
         round.writes
+    }
+
+    fn apply_stop_rules(&mut self, now: Time) {
+        let Some(reading) = self.brake.review(now) else { return };
+        for run in self.runs.values_mut().filter(|run| run.is_running() && !run.queues.is_empty()) {
+            if let Some((plan, why)) = run.plan().and_then(|it| Some((it.plan.clone(), reading.trips(it.terms.stop)?)))
+            {
+                self.reports.push(Report::Tripped { plan, why });
+                run.tripped_until = now + TRIPPED_FOR;
+            }
+        }
+    }
+
+    /// What was checked when it was fetched has to be checked again after a pause, or a long wait.
+    fn unload_outdated(&mut self, now: Time) {
+        let has_probe = self.site.topology.probe.is_some();
+        let is_outdated = |run: &Run| has_probe && run.asks_the_probe() && now - run.unloaded_at > PROBE_HOLDS_FOR;
+        for run in self.runs.values_mut().filter(|run| !run.is_running() || is_outdated(run)) {
+            run.unloaded_at = now;
+            for id in run.queues.values().flat_map(|it| it.loaded.values().cloned()).collect::<Vec<_>>() {
+                self.epoch += 1;
+                self.tasks.get_mut(&id).into_iter().for_each(|task| run.set_phase(&id, task, Phase::Unloaded));
+            }
+        }
     }
 
     /// Sends releases and syncs, and recalls what a stopped plan has in flight.
@@ -64,15 +104,18 @@ impl Redriver {
     }
 
     fn withdraw(&mut self) {
-        for run in self.runs.values_mut().filter(|run| !run.is_withdrawn) {
-            let Some(plan) = run.plan().filter(|it| it.state == PlanState::Cancelled && it.progress.has_claims())
-            else {
-                continue;
+        for (name, run) in self.runs.iter_mut().filter(|(_, run)| !run.is_withdrawn) {
+            let report = match (run.plan(), self.drains_stopped_at.filter(|_| name.is_none())) {
+                (Some(it), _) if it.state == PlanState::Cancelled && it.progress.has_claims() => {
+                    Report::Withdrawn { plan: it.plan.clone() }
+                }
+                (None, Some(stopped_at)) if !run.queues.is_empty() => Report::DrainsWithdrawn { stopped_at },
+                _ => continue,
             };
             let is_clear = |partition| self.links.get(partition).is_some_and(|link| link.is_clear);
             let may_be_out = run.is_inherited && !run.goes_through_source();
             if run.queues.iter().all(|(partition, queue)| queue.sent == 0 && (!may_be_out || is_clear(partition))) {
-                self.reports.push(Report::Withdrawn { plan: plan.plan.clone() });
+                self.reports.push(report);
                 run.is_withdrawn = true;
             }
         }
@@ -81,6 +124,9 @@ impl Redriver {
     /// Each partition gets an equal share of the window, so that a slow owner starves no other.
     fn send_run(&mut self, name: &RunName, round: &mut Round, now: Time) {
         let Some(run) = self.runs.get_mut(name) else { return };
+        if std::mem::take(&mut run.is_fresh) {
+            run.pace.ramp = run.plan().and_then(|it| Some((now, it.terms.ramp?.0)));
+        }
         let link = |partition| self.links.get(partition).filter(|_| !run.goes_through_source());
         let present = || run.queues.iter().filter(|(partition, _)| link(partition).is_none_or(|it| !it.is_away(now)));
         let ((records, bytes), lanes) = (run.pace.window(), present().count().max(1));
@@ -111,22 +157,25 @@ impl Redriver {
         now: Time,
     ) -> Room {
         let Some(queue) = self.runs.get(name).and_then(|run| run.queues.get(partition)) else { return room };
-        let candidates: Vec<_> = queue.loaded.values().cloned().collect();
-        let mut keys = candidates.iter().map(|id| self.tasks.get(id).and_then(|task| task.key));
+        let mut keys = queue.loaded.values().map(|id| self.tasks.get(id).and_then(|task| task.key()));
         let first_key = keys.next();
         let key_share = if keys.any(|key| Some(key) != first_key) { key_share } else { usize::MAX };
 
-        let mut waiting = HashSet::default();
-        for id in candidates {
+        let (mut waiting, mut after) = (HashSet::default(), Bound::Unbounded);
+        while let Some((&turn, id)) = (self.runs.get(name))
+            .and_then(|run| run.queues.get(partition)?.loaded.range((after, Bound::Unbounded)).next())
+        {
+            let id = id.clone();
+            after = Bound::Excluded(turn);
             let Some((run, task)) = self.runs.get_mut(name).zip(self.tasks.get(&id)) else { continue };
-            if room.0 == 0 || room.1 == 0 || !run.pace.allows(now) {
+            if room.0 == 0 || room.1 == 0 || !run.pace.allows(now) || !self.brake.allows(now) {
                 break;
             }
-            if task.key.is_some_and(|key| waiting.contains(&key)) {
+            if task.key().is_some_and(|key| waiting.contains(&key)) {
                 continue;
             }
-            match self.choose(&self.runs[name], &id, task, key_share) {
-                Choice::Wait => waiting.extend(task.key),
+            match self.choose(&self.runs[name], &id, task, key_share, now) {
+                Choice::Wait => waiting.extend(task.key()),
                 Choice::BeginCheck => {
                     self.begin_check(name, partition);
                     break;
@@ -138,21 +187,23 @@ impl Redriver {
         room
     }
 
-    fn choose(&self, run: &Run, id: &CaseId, task: &Task, key_share: usize) -> Choice {
+    fn choose(&self, run: &Run, id: &CaseId, task: &Task, key_share: usize, now: Time) -> Choice {
         let (Some(queue), Some(source)) = (run.queues.get(&id.partition), self.sources.get(&id.partition.topic)) else {
             return Choice::Wait;
         };
-        if run.canary_room().is_some_and(|room| room == 0 || task.is_follower) {
+        if run.is_behind_canary(task) || run.is_canary_full() {
             return Choice::Wait;
         }
-        let key = task.key.filter(|_| task.place.is_some() || self.site.topology.ordering != Ordering::None);
+        let key = task.key().filter(|_| task.place.is_some() || self.site.topology.ordering != Ordering::None);
         let in_flight = key.and_then(|key| queue.sent_by_key.get(&key).copied()).unwrap_or(0);
         // The owner keeps a held chain in order itself, so only there can several be on their way.
         if in_flight >= if task.holds() { key_share } else { 1 } {
             return Choice::Wait;
         }
-        if matches!(task.phase, Phase::Unreadable) {
-            return if in_flight > 0 { Choice::Wait } else { Choice::Refuse(Refusal::Unreadable) };
+        let refuse = |why| if in_flight > 0 { Choice::Wait } else { Choice::Refuse(why) };
+        let barred = if let Phase::Barred(why) = task.phase { Some(why) } else { None };
+        if let Some(why) = barred.or_else(|| run.terms_of(task)?.objection(task.doubts, now)) {
+            return refuse(why);
         }
         if key.is_some_and(|key| !task.holds() && run.stopped_keys.contains(&key)) {
             return Choice::Refuse(Refusal::Blocked);
@@ -163,12 +214,12 @@ impl Redriver {
         if key.is_none() || run.allows_stale() {
             return Choice::Send(None);
         }
-        if task.is_overtaken {
-            return if in_flight > 0 { Choice::Wait } else { Choice::Refuse(Refusal::Stale) };
+        if task.doubts.overtaken {
+            return refuse(Refusal::Stale);
         }
         // The key's newer records may be on another partition, where neither we nor the owner look.
-        if source.partitions != task.origin.partitions {
-            return if in_flight > 0 { Choice::Wait } else { Choice::Refuse(Refusal::OrderUnknown) };
+        if source.partitions != task.partitions {
+            return refuse(Refusal::OrderUnknown);
         }
         match queue.check.as_ref().filter(|check| check.covers(id.offset)) {
             _ if !(task.needs_check || run.goes_through_source()) => Choice::Send(None),
@@ -183,7 +234,7 @@ impl Redriver {
     /// One read of the log serves all that the run has left on this partition.
     fn begin_check(&mut self, name: &RunName, partition: &Partition) {
         let own = self.tasks.iter().filter(|(id, task)| task.run == *name && id.partition == *partition);
-        let cases = own.filter_map(|(id, task)| Some((id.offset, task.key?, task.origin.timestamp)));
+        let cases = own.filter_map(|(id, task)| Some((id.offset, task.key()?, task.exhibit.timestamp)));
         if let Some(queue) = self.runs.get_mut(name).and_then(|run| run.queues.get_mut(partition)) {
             queue.check = Some(LiveCheck::new(partition.clone(), self.site.layout.secret, cases));
         }
@@ -196,19 +247,15 @@ impl Redriver {
         let (mut record, size) = (*kept.clone(), kept.size());
         self.serial += 1;
         let replay = Replay {
-            id: id.clone(),
             round: task.round,
             send: self.serial,
-            plan: task.run.clone(),
-            handler_version: run
-                .plan()
-                .filter(|_| !task.is_follower)
-                .and_then(|plan| plan.terms.handler_version.clone()),
-            timestamp: task.origin.timestamp,
+            handler_version: run.terms_of(task).and_then(|it| it.handler_version.clone()),
             place: task.place,
             even_if_stale: run.allows_stale(),
             clear_below,
+            ..task.exhibit.replay(id.clone(), task.run.clone())
         };
+        self.brake.charge();
         run.pace.charge(record.key.iter().chain(&record.value).map(|it| it.len()).sum());
 
         if run.goes_through_source() {
@@ -219,7 +266,7 @@ impl Redriver {
                 self.conclude(&id, Replayed::Refused(Refusal::Unwritable));
                 return 0;
             }
-            let topic = Topic::Source(id.partition.topic.clone());
+            let topic = Topic::Named(id.partition.topic.clone());
             round.writes.push(Outgoing { topic, partition: Some(id.partition.number), record });
             self.conclude(&id, Replayed::Written);
         } else {

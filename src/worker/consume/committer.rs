@@ -16,7 +16,7 @@ use crate::model::{Outgoing, Partition, Side, Topic, TopicFacts, format};
 use crate::worker::Shared;
 
 /// How much may wait for the thread before the source is left unread.
-const BACKLOG_BYTES: usize = 12 << 20;
+const BACKLOG_BYTES: usize = 8 << 20;
 
 /// All that it takes to make the consumer's producer again.
 #[derive(Clone)]

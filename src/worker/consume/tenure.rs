@@ -24,6 +24,9 @@ use crate::worker::Shared;
 const COMMIT_INTERVAL: Duration = Duration::from_millis(100);
 /// The interval while a key or the redrive worker waits for the commit.
 const URGENT_INTERVAL: Duration = Duration::from_millis(30);
+/// The interval once a transaction has this much in it. Only a backlog does, and each commit stalls the writing.
+const BULK_INTERVAL: Duration = Duration::from_millis(500);
+const BULK_BYTES: usize = 4 << 20;
 const CHORES_INTERVAL: Duration = Duration::from_millis(100);
 /// Writes go to the committer in pieces of this size, while they are still in the cache.
 const HANDOVER_BYTES: usize = 128 << 10;
@@ -36,7 +39,7 @@ pub(super) async fn serve(
     shared: &Shared,
     group: &Group,
     writer: &mut Writer,
-    caller: Option<&Caller<'_>>,
+    caller: Option<&Caller>,
     start: Start,
 ) -> Result<()> {
     let Start { engine, membership, mut source, mut inbox, topics, clock } = start;
@@ -56,6 +59,8 @@ pub(super) async fn serve(
         bell,
         is_committing: false,
         sealed_at: Time(0),
+        written: 0,
+        bulk_interval: BULK_INTERVAL.min(shared.cluster.config.transaction_timeout() / 4),
         chores_at: now,
         leave_by: None,
     };
@@ -78,12 +83,15 @@ struct Tenure<'a> {
     bell: Arc<Notify>,
     is_committing: bool,
     sealed_at: Time,
+    /// The bytes of the open transaction.
+    written: usize,
+    bulk_interval: Duration,
     chores_at: Time,
     leave_by: Option<Time>,
 }
 
 impl Tenure<'_> {
-    async fn run(&mut self, caller: Option<&Caller<'_>>) -> Result<()> {
+    async fn run(&mut self, caller: Option<&Caller>) -> Result<()> {
         let (mut calls, mut health_checks) = (FuturesUnordered::new(), FuturesUnordered::new());
         let (mut timer, mut alarm) = (pin!(tokio::time::sleep(Duration::ZERO)), Time(0));
         let (mut was_rung, mut has_more) = (true, false);
@@ -185,8 +193,12 @@ impl Tenure<'_> {
 
     /// When the open transaction is due, unless the last one is still being committed.
     fn seal_at(&self) -> Option<Time> {
-        let is_urgent = self.engine.is_urgent() || self.leave_by.is_some();
-        (!self.is_committing).then(|| self.sealed_at + if is_urgent { URGENT_INTERVAL } else { COMMIT_INTERVAL })
+        let interval = match self.written {
+            _ if self.engine.is_urgent() || self.leave_by.is_some() => URGENT_INTERVAL,
+            BULK_BYTES.. => self.bulk_interval,
+            _ => COMMIT_INTERVAL,
+        };
+        (!self.is_committing).then(|| self.sealed_at + interval)
     }
 
     /// Hands writes over, and seals when that is due. True once nothing is left to do before leaving.
@@ -200,9 +212,10 @@ impl Tenure<'_> {
         let bytes = self.engine.unwritten_bytes();
         if seal.is_some() || bytes >= HANDOVER_BYTES {
             self.committer.write(self.engine.take_writes(), bytes);
+            self.written += bytes;
         }
         if is_due {
-            self.sealed_at = now;
+            (self.sealed_at, self.written) = (now, 0);
         }
         self.is_committing |= seal.is_some();
         seal.into_iter().for_each(|seal| self.committer.commit(seal, self.membership.clone()));

@@ -92,10 +92,12 @@ impl From<u16> for Answer {
 
 type Judge = Arc<dyn Fn(&Call) -> Answer + Send + Sync>;
 
-/// Serves `/record`, `/batch` and `/health`. At first it rejects values with the word poison in them.
+/// Serves `/record`, `/batch`, `/probe` and `/health`. At first it rejects values with the word poison in them.
 pub struct Application {
     pub address: String,
     pub tls: OnceLock<SslAcceptor>,
+    /// The operation ids that the probe reports as achieved.
+    pub done: Mutex<Vec<String>>,
     listener: Mutex<Option<TcpListener>>,
     sockets: Mutex<Vec<TcpStream>>,
     judge: Mutex<Judge>,
@@ -108,6 +110,7 @@ impl Application {
         let app = Arc::new(Self {
             address: format!("127.0.0.1:{}", free_port()),
             tls: OnceLock::new(),
+            done: Mutex::default(),
             listener: Mutex::default(),
             sockets: Mutex::default(),
             judge: judge.into(),
@@ -223,11 +226,19 @@ impl Application {
             let answer = match path {
                 "/record" => self.record(Call::of_request(headers, body)),
                 "/batch" => self.batch(&serde_json::from_slice(&body)?),
+                "/probe" => self.probe(&serde_json::from_slice(&body)?),
                 "/health" => Answer::Status(200),
                 _ => Answer::Status(404),
             };
             self.send(answer, stream.get_mut())?;
         }
+    }
+
+    fn probe(&self, body: &Value) -> Answer {
+        let done = self.done.lock().unwrap();
+        let asked = body["cases"].as_array().unwrap().iter();
+        let achieved = asked.filter(|case| done.iter().any(|it| case["business"]["operation_id"] == *it));
+        Answer::Json(200, json!({"achieved": achieved.map(|case| &case["id"]).collect::<Vec<_>>()}))
     }
 
     fn hear(&self, calls: &[Arc<Call>]) -> Vec<Answer> {

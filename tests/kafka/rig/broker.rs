@@ -72,7 +72,7 @@ pub struct Broker {
 
 struct Server {
     running: Mutex<(Process, Command)>,
-    _data: TempDir,
+    data: TempDir,
 }
 
 impl Broker {
@@ -95,7 +95,7 @@ impl Broker {
         command.arg(data.path()).arg(port.to_string()).args(properties);
         let address = format!("127.0.0.1:{port}");
         let process = boot(&mut command, &address)?;
-        Ok(Self::connect(address, Some(Server { running: Mutex::new((process, command)), _data: data })))
+        Ok(Self::connect(address, Some(Server { running: Mutex::new((process, command)), data })))
     }
 
     fn connect(address: String, server: Option<Server>) -> Arc<Self> {
@@ -108,6 +108,13 @@ impl Broker {
 
     pub fn signal(&self, name: &str) {
         self.server.as_ref().unwrap().running.lock().unwrap().0.signal(name);
+    }
+
+    /// Whether any log file of `topic` has `text` in it.
+    pub fn has_on_disk(&self, topic: &str, text: &str) -> bool {
+        let mut grep = Command::new("sh");
+        grep.args(["-c", r#"find "$0" -path "*/$1-*/*" -name '*.log*' -exec cat {} + | grep -aqF "$2""#]);
+        grep.arg(self.server.as_ref().unwrap().data.path()).args([topic, text]).status().unwrap().success()
     }
 
     pub fn kill_and_restart(&self) {

@@ -27,6 +27,13 @@ pub fn records(value: &str, numbers: std::ops::Range<i32>) -> impl Iterator<Item
     numbers.map(move |number| Record::new(format!("k{number}"), value))
 }
 
+/// A poison order with a key and an operation of its own, and `more` fields.
+pub fn order(number: i32, more: Value) -> Record {
+    let mut value = json!({"op": format!("op-{number}"), "currency": "poison"});
+    value.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    Record::new(format!("k{number}"), value.to_string())
+}
+
 #[track_caller]
 pub fn retry<T, E: Display>(what: &str, mut attempt: impl FnMut() -> Result<T, E>) -> T {
     let began = Instant::now();

@@ -81,6 +81,15 @@ impl Pipeline {
         self
     }
 
+    /// Starts it, and waits until each of `records` has a case.
+    pub fn with_cases(self, records: impl IntoIterator<Item = Record>) -> Self {
+        let records: Vec<_> = records.into_iter().collect();
+        self.produce(records.clone());
+        self.start();
+        until("the cases", || self.latest("case").len() == records.len());
+        self
+    }
+
     /// Applies a JSON merge patch to the topology.
     pub fn set(&self, settings: Value) {
         let mut topology = self.topology.lock().unwrap();
@@ -118,6 +127,10 @@ impl Pipeline {
 
 /// Processes.
 impl Pipeline {
+    pub fn stop(&self) {
+        self.processes.lock().unwrap().iter().filter(|it| it.is_running()).for_each(|it| it.terminate());
+    }
+
     pub fn start(&self) -> Arc<Process> {
         self.start_as(&[])
     }
@@ -135,6 +148,7 @@ impl Pipeline {
     pub fn inquest(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_inquest"));
         command.args(arguments).current_dir(&self.folder).env_remove("INQUEST_LOG").env("USER", "oncall");
+        command.env("XDG_CACHE_HOME", self.path("cache"));
         command
     }
 
@@ -149,6 +163,12 @@ impl Pipeline {
             self.inquest(arguments).args(["-t", "topology.yaml", "--json"]).output().unwrap();
         let rows = serde_json::Deserializer::from_slice(&stdout).into_iter().map(Result::unwrap);
         if status.success() { Ok(rows.collect()) } else { Err(String::from_utf8_lossy(&stderr).into()) }
+    }
+
+    /// Standard output and standard error together, as a person would see them.
+    pub fn printed(&self, arguments: &[&str]) -> String {
+        let Output { stdout, stderr, .. } = self.inquest(arguments).args(["-t", "topology.yaml"]).output().unwrap();
+        String::from_utf8_lossy(&[stdout, stderr].concat()).into()
     }
 
     /// The rows of `consumer status`, once `wanted` holds for them.
@@ -246,7 +266,7 @@ impl Pipeline {
     /// A record that was written twice is listed twice.
     pub fn dead_letters(&self) -> Vec<DeadLetter> {
         let mut letters = Vec::<DeadLetter>::new();
-        for mut record in self.read("dlq") {
+        for mut record in self.read("dlq").into_iter().filter(|it| it.value.is_some()) {
             let ((last, envelope), (before, key)) = (record.headers.pop().unwrap(), record.headers.pop().unwrap());
             assert_eq!([before, last], ["inquest.key", "inquest.envelope"]);
             let envelope: Value = serde_json::from_slice(&envelope.unwrap()).unwrap();
@@ -389,7 +409,7 @@ impl Drop for Pipeline {
                 eprintln!("--- process {number}\n{}", lines[lines.len().saturating_sub(20)..].join("\n"));
             }
         }
-        let suffixes = ["orders", "refunds", "valid", "dlq", "cases", "control", "holds", "inbox", "reports"];
+        let suffixes = ["orders", "refunds", "shadow", "valid", "dlq", "cases", "control", "holds", "inbox", "reports"];
         self.broker.discard(&suffixes.map(|it| self.topic(it)).each_ref().map(String::as_str));
     }
 }

@@ -1,4 +1,4 @@
-//! Reads a topology from disk, and lays its faults out as a compiler would.
+//! Reads a topology or a plan from disk, and lays its faults out as a compiler would.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -7,19 +7,35 @@ use console::style;
 
 use super::output::plain;
 use crate::kafka;
-use crate::topology::{Fault, PropertyFault, Surroundings, Topology};
+use crate::topology::{self, Fault, Faults, PropertyFault, Surroundings, Topology};
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum BadTopology {
+pub(super) enum BadFile {
     NotNamed,
     Unreadable(PathBuf, std::io::Error),
     Faulty(PathBuf, Vec<Fault>),
 }
 
-pub(super) fn load(path: &Path) -> Result<Topology, BadTopology> {
-    let text = std::fs::read_to_string(path).map_err(|error| BadTopology::Unreadable(path.to_owned(), error))?;
-    let folder = Folder(path.parent().unwrap_or(Path::new("")));
-    Topology::parse(&text, &folder).map_err(|faults| BadTopology::Faulty(path.to_owned(), faults.sorted()))
+pub(super) fn topology(path: &Path) -> Result<Topology, BadFile> {
+    load(path, Topology::parse)
+}
+
+pub(super) fn by_schema(path: &Path, schema: &serde_json::Value) -> Result<serde_json::Value, BadFile> {
+    load(path, |text, folder| topology::read_yaml(text, schema, folder))
+}
+
+fn load<T>(path: &Path, parse: impl Fn(&str, &dyn Surroundings) -> Result<T, Faults>) -> Result<T, BadFile> {
+    let text = read_text(path).map_err(|error| BadFile::Unreadable(path.to_owned(), error))?;
+    parse(&text, &Folder(path.parent().unwrap_or(Path::new(""))))
+        .map_err(|it| BadFile::Faulty(path.to_owned(), it.sorted()))
+}
+
+/// UTF-8, or what a byte order mark says.
+pub(super) fn read_text(path: &Path) -> std::io::Result<String> {
+    match encoding_rs::UTF_8.decode(&std::fs::read(path)?) {
+        (text, _, false) => Ok(text.into()),
+        _ => Err(std::io::Error::other("it is not UTF-8 text")),
+    }
 }
 
 struct Folder<'a>(&'a Path);
@@ -30,7 +46,7 @@ impl Surroundings for Folder<'_> {
     }
 
     fn read(&self, path: &str) -> Result<String, String> {
-        std::fs::read_to_string(self.0.join(path)).map_err(|error| error.to_string())
+        read_text(&self.0.join(path)).map_err(|error| error.to_string())
     }
 
     fn check_kafka_property(&self, name: &str, value: &str) -> Result<(), PropertyFault> {
@@ -38,7 +54,7 @@ impl Surroundings for Folder<'_> {
     }
 }
 
-impl fmt::Display for BadTopology {
+impl fmt::Display for BadFile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (error, cure) = (style("error:").for_stderr().red().bold(), style("cure:").for_stderr().cyan());
         match self {

@@ -1,14 +1,18 @@
 //! From settings to a [`Topology`], with the checks that span settings or reach other files.
 
+mod recovery;
+
 use std::net::{Ipv4Addr, SocketAddr};
-use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 
+use super::business::Context;
 use super::faults::{Faults, child};
+use super::rules::Rules;
 use super::settings::{self, FloodSetting, HeaderSetting, Listener, Settings};
-use super::{Destination, Flood, Handler, HandlerFormat, Source, Surroundings, Topology, Url, kafka};
+use super::{Destination, Flood, Handler, HandlerFormat, Source, Surroundings, Topology, Url, Verify, kafka, tiers};
 use crate::model::failure::{VerdictKind, is_plain_name, is_version};
+use crate::model::time::Period;
 use crate::model::{Code, Name, Side};
 use crate::payload::Payload;
 
@@ -21,6 +25,15 @@ pub fn topology(settings: Settings, surroundings: &dyn Surroundings, faults: &mu
     let destination = compiler.destination(settings.handler, settings.output);
     compiler.separate_topics(name.as_ref(), source.as_ref(), destination.as_ref());
     compiler.retry(&settings.retry);
+    if settings.verify == Verify::Probe && settings.probe.is_none() && !compiler.faults.covers("probe") {
+        compiler.faults.add("verify", "there is no probe to ask", "add `probe: {url: ...}`");
+    }
+    let probe = settings.probe.and_then(|it| compiler.endpoint("probe", it, HandlerFormat::Batch));
+    let tiers = tiers::compile(settings.tiers, compiler.faults);
+    let rules = Rules::compile(settings.rules, &tiers, compiler.faults);
+    let business = Context::compile(settings.business, compiler.faults);
+    let redrive = compiler.redrive(settings.redrive, (name.as_ref(), source.as_ref()), destination.as_ref(), &tiers);
+    compiler.retention(&settings.retention);
     compiler.listener("console.listen", settings.console);
     let metrics = compiler.listener("metrics.listen", settings.metrics);
 
@@ -38,7 +51,12 @@ pub fn topology(settings: Settings, surroundings: &dyn Surroundings, faults: &mu
             Some(FloodSetting::Off(_)) => None,
         },
         verify: settings.verify,
-        redrive: settings.redrive,
+        probe,
+        redrive,
+        business,
+        tiers,
+        rules,
+        retention: settings.retention,
         redact_headers: settings.evidence.redact_headers.iter().map(|it| it.to_lowercase().into()).collect(),
         create_topics: settings.topics.create,
         metrics: metrics.unwrap_or((Ipv4Addr::UNSPECIFIED, 9464).into()),
@@ -91,7 +109,7 @@ impl Compiler<'_> {
     ) -> Option<Destination> {
         let cure = "keep `handler.url` to call an application, or `output.topic` to make a gate";
         match (handler, output) {
-            (Some(handler), None) => self.handler(handler).map(|it| Destination::Handler(Box::new(it))),
+            (Some(handler), None) => self.handler("handler", handler).map(|it| Destination::Handler(Box::new(it))),
             (None, Some(output)) => self.name("output.topic", &output.topic?, 249).map(Destination::Output),
             (Some(_), Some(_)) => self.refuse("output", "both `handler` and `output` are set", cure),
             (None, None) if self.faults.covers("handler") || self.faults.covers("output") => None,
@@ -99,14 +117,16 @@ impl Compiler<'_> {
         }
     }
 
-    fn handler(&mut self, handler: settings::Handler) -> Option<Handler> {
-        let url = handler.url.and_then(|it| self.url("handler.url", &it));
-        let health = handler.health.and_then(|it| self.url("handler.health", &it));
-        let headers: HeaderMap = handler.headers.iter().filter_map(|(name, it)| self.header(name, it)).collect();
+    /// `at` is the section that `handler` was written in.
+    fn handler(&mut self, at: &str, handler: settings::Handler) -> Option<Handler> {
+        let url = handler.url.and_then(|it| self.url(&child(at, "url"), &it));
+        let health = handler.health.and_then(|it| self.url(&child(at, "health"), &it));
+        let headers: HeaderMap = handler.headers.iter().filter_map(|(name, it)| self.header(at, name, it)).collect();
         let authorities = handler.ca_file.and_then(|path| {
-            let pem = self.read("handler.ca_file", &path)?;
+            let setting = child(at, "ca_file");
+            let pem = self.read(&setting, &path)?;
             if !pem.contains("-----BEGIN CERTIFICATE-----") {
-                return self.refuse("handler.ca_file", format!("`{path}` holds no certificate"), "give a PEM file");
+                return self.refuse(&setting, format!("`{path}` holds no certificate"), "give a PEM file");
             }
             Some(pem)
         });
@@ -118,11 +138,8 @@ impl Compiler<'_> {
             }
         }
         if handler.batch_size.is_some() && handler.format == HandlerFormat::Record {
-            self.faults.add(
-                "handler.batch_size",
-                "the record format has no batches",
-                "remove it, or set `format: batch`",
-            );
+            let cure = "remove it, or set `format: batch`";
+            self.faults.add("handler.batch_size", "the record format has no batches", cure);
         }
         let version = handler.version.and_then(|version| {
             if is_version(&version) {
@@ -130,43 +147,33 @@ impl Compiler<'_> {
             }
             self.refuse("handler.version", format!("`{version}` is not a version"), "use up to 64 printable characters")
         });
+        let plain = Handler::at(url?, handler.format);
         Some(Handler {
-            url: url?,
             health,
-            format: handler.format,
-            concurrency: handler.concurrency.unwrap_or(64),
-            batch_size: if handler.format == HandlerFormat::Batch { handler.batch_size.unwrap_or(250) } else { 1 },
-            timeout: handler.timeout.map_or(Duration::from_secs(30), |it| it.0),
+            concurrency: handler.concurrency.unwrap_or(plain.concurrency),
+            batch_size: handler.batch_size.unwrap_or(plain.batch_size),
+            timeout: handler.timeout.map_or(plain.timeout, |it| it.0),
             version,
             headers,
             authorities,
             verdicts: handler.verdicts,
+            idempotent: handler.idempotent,
+            ..plain
         })
     }
 
-    /// No message quotes the URL, which could hold a token.
-    fn url(&mut self, setting: &str, text: &str) -> Option<Url> {
-        let parts = text.parse::<http::Uri>().map(http::Uri::into_parts).unwrap_or_default();
-        let tls = match parts.scheme.as_ref().map(|it| it.as_str()) {
-            Some("http") => Some(false),
-            Some("https") => Some(true),
-            _ => None,
-        };
-        match (tls, parts.authority, parts.path_and_query) {
-            (_, Some(authority), _) if authority.as_str().contains('@') => {
-                self.refuse(setting, "the URL holds credentials", "move them to `handler.headers`")
-            }
-            (Some(tls), Some(authority), Some(target))
-                if !authority.host().is_empty() && (authority.port().is_some() || authority.host() == authority) =>
-            {
-                Some(Url { tls, authority, target })
-            }
-            _ => self.refuse(setting, "this is not an http or https URL", "write it like http://127.0.0.1:8080/orders"),
-        }
+    fn endpoint(&mut self, at: &str, endpoint: settings::Endpoint, format: HandlerFormat) -> Option<Handler> {
+        let settings::Endpoint { url, timeout, headers, ca_file } = endpoint;
+        let timeout = timeout.or(Some(Period::seconds(5)));
+        self.handler(at, settings::Handler { url, timeout, headers, ca_file, format, ..Default::default() })
     }
 
-    fn header(&mut self, name: &str, value: &HeaderSetting) -> Option<(HeaderName, HeaderValue)> {
-        let setting = child("handler.headers", name);
+    fn url(&mut self, setting: &str, text: &str) -> Option<Url> {
+        text.parse().map_or_else(|(problem, cure)| self.refuse(setting, problem, cure), Some)
+    }
+
+    fn header(&mut self, at: &str, name: &str, value: &HeaderSetting) -> Option<(HeaderName, HeaderValue)> {
+        let setting = child(&child(at, "headers"), name);
         let is_ours = |name: &str| {
             ["inquest-", "ce-", "content-"].iter().any(|prefix| name.starts_with(prefix))
                 || ["idempotency-key", "transfer-encoding", "connection", "traceparent"].contains(&name)
@@ -187,7 +194,7 @@ impl Compiler<'_> {
 
     /// Reading what we write would feed every dead letter back in as a new record.
     fn separate_topics(&mut self, name: Option<&Name>, source: Option<&Source>, destination: Option<&Destination>) {
-        let is_side = |topic: &Name| name.is_some_and(|name| Side::ALL.iter().any(|side| side.topic(name) == *topic));
+        let is_side = |topic: &Name| is_side(name, topic);
         let sources = source.map_or(&[][..], |it| &it.topics);
         for (index, topic) in sources.iter().enumerate().filter(|(_, topic)| is_side(topic)) {
             let problem = format!("`{topic}` is one of this topology's own side topics");
@@ -244,4 +251,8 @@ impl Compiler<'_> {
         self.faults.add(setting, problem, cure);
         None
     }
+}
+
+fn is_side(topology: Option<&Name>, topic: &Name) -> bool {
+    topology.is_some_and(|name| Side::ALL.iter().any(|side| side.topic(name) == *topic))
 }

@@ -1,0 +1,152 @@
+//! Reading a command, and the result that the controller stores for it.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use super::Plan;
+use super::command::{Action, Command, Mending};
+use super::select::Select;
+use crate::model::business::Field;
+use crate::model::failure::capped;
+use crate::model::format::Version;
+use crate::model::{Digest, Name, Time, nearest};
+use crate::topology::Site;
+
+pub const LARGEST: usize = 200 << 10;
+const LONGEST_NAME: usize = 128;
+const LONGEST_TEXT: usize = 2000;
+
+/// A value of the control topic that has an id, and so gets a result.
+#[derive(Debug)]
+pub struct Received {
+    pub id: Name,
+    pub command: Result<Command, String>,
+    fields: Map<String, Value>,
+}
+
+impl Received {
+    /// `None` if there is no id to answer under.
+    pub fn parse(value: &[u8]) -> Option<Self> {
+        let value = value.strip_prefix("\u{feff}".as_bytes()).unwrap_or(value);
+        let fields: Map<String, Value> = serde_json::from_slice(value).ok()?;
+        let id: Name = fields.get("id")?.as_str().filter(|it| is_name(it))?.into();
+        let command = if value.len() > LARGEST {
+            Err(format!("the command is larger than {LARGEST} bytes; split its list of ids, or use `ranges`"))
+        } else {
+            command(id.clone(), fields.clone()).map_err(|why| capped(why, LONGEST_TEXT))
+        };
+        Some(Self { id, command, fields })
+    }
+
+    /// The command as it may be stored, if it was understood. Keys, restricted fields and payloads give way to hashes.
+    pub fn stored(mut self, site: &Site) -> Option<Map<String, Value>> {
+        let (secret, action) = (&site.layout.secret, self.command.ok()?.action);
+        if let Some(Value::Object(written)) = self.fields.get_mut("select") {
+            let is_hidden =
+                |name: &str| Select::KEY_FIELDS.contains(&name) || name == "business" || Field::named(name).is_some();
+            written.retain(|name, _| !is_hidden(name));
+            if let Some(select) = action.select() {
+                let key = select.filter(secret).ok().and_then(|it| it.key);
+                written.extend(key.map(|hash| ("key_hash".to_owned(), json!(hash))));
+                let business = site.topology.business.conceal(&select.business, secret);
+                written.extend(business.iter().map(|(field, shown)| (field.name().to_owned(), json!(shown))));
+            }
+        }
+        for name in Mending::FIELDS {
+            self.fields
+                .entry(name)
+                .and_modify(|it| *it = json!({"hash": secret.sign(&Digest::of(it.to_string().as_bytes()).0)}));
+        }
+        Some(self.fields)
+    }
+}
+
+fn command(id: Name, mut fields: Map<String, Value>) -> Result<Command, String> {
+    fields.remove("id");
+    let Some(Value::String(kind)) = fields.remove("type") else {
+        return Err(format!("`type` is missing; use one of {}", Action::TYPES.join(", ")));
+    };
+    if !Action::TYPES.contains(&&*kind) {
+        return Err(match nearest(&kind, Action::TYPES) {
+            Some(meant) => format!("unknown type {kind:?}; did you mean `{meant}`?"),
+            None => format!("unknown type {kind:?}; use one of {}", Action::TYPES.join(", ")),
+        });
+    }
+    let actor =
+        fields.remove("actor").and_then(|it| it.as_str().map(str::trim).filter(|it| is_name(it)).map(Name::from));
+    let actor = actor.ok_or(format!("`actor` must name the sender, in up to {LONGEST_NAME} bytes"))?;
+    let at = fields.remove("at").map(Time::deserialize).transpose().map_err(|why| format!("at: {why}"))?;
+    let transform = fields.get("transform").and_then(Value::as_object).into_iter().flatten();
+    for (name, value) in fields.iter().filter(|(name, _)| !Mending::FIELDS.contains(&&***name)).chain(transform) {
+        if value.as_str().is_some_and(|text| text.trim().is_empty() || text.len() > LONGEST_TEXT) {
+            return Err(format!("{name:?} needs 1 to {LONGEST_TEXT} bytes of text"));
+        }
+    }
+    fields.get_mut("select").into_iter().for_each(Select::nest);
+    if kind == "redrive.plan" {
+        let own = ["plan", "select", "dry_run"].iter().filter_map(|name| fields.remove_entry(*name)).collect();
+        let terms = std::mem::replace(&mut fields, own);
+        fields.insert("terms".into(), terms.into());
+    }
+
+    let tagged = Value::Object(Map::from_iter([(kind, Value::Object(fields))]));
+    let action = serde_path_to_error::deserialize(tagged).map_err(|error| {
+        let path: Vec<_> = error.path().iter().skip(1).map(ToString::to_string).collect();
+        let path: Vec<_> = path.iter().map(String::as_str).filter(|it| !["terms", "business"].contains(it)).collect();
+        match path[..] {
+            [] => error.inner().to_string(),
+            // serde would quote what it found, which may be a record's key or a payload.
+            ["select"] => "select: expected an object, like {\"code\": \"UNKNOWN_CURRENCY\"}".to_owned(),
+            ["select", field] if Select::KEY_FIELDS.contains(&field) || Field::named(field).is_some() => {
+                format!("select.{field}: expected text in quotes")
+            }
+            ["payload_base64"] => "payload_base64: expected text in quotes".to_owned(),
+            _ => format!("{}: {}", path.join("."), error.inner()),
+        }
+    })?;
+    Ok(Command { id, actor, at, action })
+}
+
+fn is_name(text: &str) -> bool {
+    (1..=LONGEST_NAME).contains(&text.len()) && !text.contains(char::is_control)
+}
+
+/// What became of a command. It is written after the command's effects, and is never removed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Receipt {
+    pub version: Version,
+    pub id: Name,
+    pub status: Status,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    pub at: Time,
+    /// How many cases it changed.
+    pub cases: u64,
+    /// Always false: Kafka does not say who wrote a record.
+    pub actor_verified: bool,
+    /// The command itself, if it could be understood.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub command: Option<Map<String, Value>>,
+    /// The plan that it made, or in a dry run would have.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub plan: Option<Plan>,
+}
+
+impl Receipt {
+    /// One of its command's fields.
+    pub fn text(&self, field: &str) -> Option<&str> {
+        self.command.as_ref()?.get(field)?.as_str()
+    }
+
+    /// What the sender said of it.
+    pub fn words(&self) -> Option<&str> {
+        ["reason", "note", "fix", "evidence", "effect", "prevention"].iter().find_map(|field| self.text(field))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Applied,
+    Refused,
+}

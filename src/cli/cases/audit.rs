@@ -1,0 +1,164 @@
+//! `inquest cases audit` and `reconcile`.
+
+use std::io::Write;
+use std::ops::ControlFlow;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use serde::Serialize;
+
+use crate::case::plan::Sample;
+use crate::case::receipt::Receipt;
+use crate::case::select::Select;
+use crate::case::{Case, State};
+use crate::cli::output::{self, count, joined, moment, or_blank};
+use crate::cli::selection::Selection;
+use crate::cli::session::Session;
+use crate::model::{CaseId, Name, Time, word};
+use crate::operator::Casebook;
+
+#[derive(Args)]
+pub(in crate::cli) struct Audit {
+    /// Write CSV
+    #[arg(long)]
+    csv: bool,
+    #[command(flatten)]
+    selection: Selection,
+}
+
+/// One step of a case's history, with what its command said.
+#[derive(Serialize)]
+pub(super) struct Deed {
+    case: CaseId,
+    pub at: Time,
+    pub state: State,
+    pub actor: Name,
+    command: Option<Name>,
+    pub action: Option<String>,
+    plan: Option<Name>,
+    pub words: Option<String>,
+}
+
+pub(super) fn deeds(book: &Casebook<'_>, case: &Case) -> Result<Vec<Deed>> {
+    let deed = |step: &crate::case::Step| {
+        let receipt = step.command.as_ref().map(|id| book.receipt(id)).transpose()?.flatten();
+        let by_rule =
+            case.triage.loss_reason.as_deref().filter(|_| step.state == State::Closed && step.actor.contains("(rule:"));
+        Ok(Deed {
+            case: case.id.clone(),
+            at: step.at,
+            state: step.state,
+            actor: step.actor.clone(),
+            command: step.command.clone(),
+            action: receipt.as_ref().and_then(|it| it.text("type")).map(str::to_owned),
+            plan: step.plan.clone(),
+            words: receipt.as_ref().and_then(Receipt::words).or(by_rule).map(str::to_owned),
+        })
+    };
+    case.history.iter().map(|step| deed(step)).collect()
+}
+
+impl Audit {
+    pub(super) fn run(self, session: &Session<'_>, book: &Casebook<'_>) -> Result<()> {
+        let select = self.selection.resolve(book)?.select;
+        if !(Select { since: None, until: None, ..select.clone() }).is_empty() {
+            let mut rows = Rows::new(["at", "case", "state", "actor", "command", "plan", "why"], self.csv, session)?;
+            book.each(&select, |case| {
+                for it in deeds(book, &case.join())? {
+                    let [action, plan, words] =
+                        [or_blank(it.action.as_ref()), or_blank(it.plan.as_ref()), or_blank(it.words.as_ref())];
+                    rows.add(
+                        &it,
+                        [moment(it.at), it.case.to_string(), word(it.state), it.actor.to_string(), action, plan, words],
+                    )?;
+                }
+                Ok(ControlFlow::Continue(()))
+            })?;
+            return rows.finish();
+        }
+        let mut rows =
+            Rows::new(["at", "actor", "command", "plan", "cases", "status", "why", "id"], self.csv, session)?;
+        let is_within =
+            |it: &Receipt| select.since.is_none_or(|at| it.at >= at) && select.until.is_none_or(|at| it.at < at);
+        for it in book.entries::<Receipt>("command")?.into_iter().filter(is_within) {
+            let [actor, kind, plan] = ["actor", "type", "plan"].map(|field| or_blank(it.text(field)));
+            let why = or_blank(it.error.as_deref().or(it.words()));
+            let cases = or_blank(Some(it.cases).filter(|&it| it > 0));
+            rows.add(&it, [moment(it.at), actor, kind, plan, cases, word(it.status), why, it.id.to_string()])?;
+        }
+        rows.finish()
+    }
+}
+
+/// JSON lines and CSV go out as they come. A table has to be whole first.
+enum Rows<const N: usize> {
+    Json(Box<dyn Write>),
+    Csv(Box<csv::Writer<Box<dyn Write>>>),
+    Table([String; N], Vec<[String; N]>),
+}
+
+impl<const N: usize> Rows<N> {
+    fn new(titles: [&str; N], is_csv: bool, session: &Session<'_>) -> Result<Self> {
+        let out: Box<dyn Write> = Box::new(output::buffered());
+        Ok(if is_csv {
+            let mut csv = csv::Writer::from_writer(out);
+            output::csv_row(&mut csv, titles)?;
+            Self::Csv(Box::new(csv))
+        } else if session.is_json() {
+            Self::Json(out)
+        } else {
+            Self::Table(titles.map(str::to_uppercase), Vec::new())
+        })
+    }
+
+    fn add(&mut self, whole: &impl Serialize, cells: [String; N]) -> Result<()> {
+        match self {
+            Self::Json(out) => output::json_line(out, whole)?,
+            Self::Csv(out) => output::csv_row(out, cells)?,
+            Self::Table(_, rows) => rows.push(cells),
+        }
+        Ok(())
+    }
+
+    fn finish(self) -> Result<()> {
+        match self {
+            Self::Json(mut out) => Ok(out.flush()?),
+            Self::Csv(mut out) => Ok(out.flush()?),
+            Self::Table(titles, rows) => output::table(titles.each_ref().map(String::as_str), rows.into_iter()),
+        }
+    }
+}
+
+pub(super) fn reconcile(session: &Session<'_>, book: &Casebook<'_>) -> Result<()> {
+    let bar = output::Bar::new("reading the evidence");
+    let found = book.reconcile(&|done, total| bar.show(done, total))?;
+    drop(bar);
+    session.answer(std::slice::from_ref(&found), |rows| {
+        let it = &rows[0];
+        let sum = |parts: &std::collections::BTreeMap<String, u64>| match parts.values().sum::<u64>() {
+            0 => "0".to_owned(),
+            total => {
+                format!("{}: {}", count(total), joined(parts.iter().map(|(name, it)| format!("{} {name}", count(*it)))))
+            }
+        };
+        let sample = |it: &Sample| {
+            if it.cases == 0 { String::new() } else { format!("{}: {}", count(it.cases), joined(&it.ids)) }
+        };
+        output::line(output::fields([
+            ("opened", indicatif::HumanCount(it.opened).to_string()),
+            ("= closed", sum(&it.closed)),
+            ("+ closed and removed", count(it.removed)),
+            ("+ open", sum(&it.open)),
+            ("keys held", it.held_keys.to_string()),
+            ("evidence intact", count(it.evidence_checked)),
+            ("erased", count(it.erased)),
+            ("awaiting a case", count(it.awaiting_a_case)),
+            ("evidence missing", sample(&it.evidence_missing)),
+            ("evidence altered", sample(&it.evidence_altered)),
+            ("without a case", sample(&it.without_a_case)),
+            ("adds up", if it.adds_up { "yes" } else { "no" }.into()),
+        ]))
+    })?;
+    ensure!(found.adds_up, "the cases and the evidence do not add up");
+    Ok(())
+}

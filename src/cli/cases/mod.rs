@@ -1,0 +1,78 @@
+//! `inquest cases`
+
+mod audit;
+mod change;
+mod export;
+mod groups;
+mod list;
+mod repair;
+mod reproduce;
+mod show;
+
+use anyhow::Result;
+use clap::Subcommand;
+
+use super::session::Session;
+use super::verbs::{Typed, Types};
+
+#[derive(Subcommand)]
+pub(super) enum Verb {
+    /// List cases, oldest first. Closed ones take --all, --state or --outcome
+    List(list::List),
+    /// Sum cases up by cause or by a business field, the most pressing first
+    Groups(groups::Groups),
+    /// Show one case, with its history
+    Show(show::Show),
+    /// Show one key's cases in order, and what blocks them
+    Key(list::Key),
+    /// Show how often each cause has come up, by release
+    Trends(groups::Trends),
+    /// Write evidence byte for byte, or cases as JSON Lines or CSV
+    Export(export::Export),
+    /// Show who did what and when: every command, or each step of the selected cases
+    Audit(audit::Audit),
+    /// Prove that opened = closed + open, and that evidence and cases agree
+    Reconcile,
+    /// Send cases to a build on this machine, and note on them what it said
+    Reproduce(reproduce::Reproduce),
+    #[command(flatten)]
+    Change(Typed<Changes>),
+    Repair(repair::Repair),
+    Review(Typed<repair::Reviewing>),
+}
+
+pub(super) struct Changes;
+
+impl Types for Changes {
+    const TYPES: &[&str] = &[
+        "cases.acknowledge",
+        "cases.assign",
+        "cases.classify",
+        "cases.note",
+        "cases.effect",
+        "cases.fix",
+        "cases.verify",
+        "cases.close",
+        "cases.reopen",
+        "cases.legal_hold",
+        "cases.erase",
+    ];
+}
+
+pub(super) fn run(session: &Session<'_>, verb: Verb) -> Result<()> {
+    let book = &session.casebook()?;
+    match verb {
+        Verb::List(it) => it.run(session, book),
+        Verb::Groups(it) => it.run(session, book),
+        Verb::Show(it) => it.run(session, book),
+        Verb::Key(it) => it.run(session, book),
+        Verb::Trends(it) => it.run(session, book),
+        Verb::Export(it) => it.run(book),
+        Verb::Audit(it) => it.run(session, book),
+        Verb::Reconcile => audit::reconcile(session, book),
+        Verb::Reproduce(it) => it.run(session, book),
+        Verb::Change(typed) => change::Change::prepare(session, book, typed.command, typed.selection.as_ref())?.apply(),
+        Verb::Repair(it) => it.run(session, book),
+        Verb::Review(typed) => repair::review(session, book, typed),
+    }
+}
