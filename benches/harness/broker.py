@@ -24,6 +24,15 @@ from .processes import free_port, running, scratch
 
 BULK = {"compression.type": "lz4", "linger.ms": 100, "batch.size": 200_000}
 
+READER = {
+    "group.id": "reader",
+    "enable.auto.commit": False,
+    "auto.offset.reset": "earliest",
+    "isolation.level": "read_committed",
+    "fetch.wait.max.ms": 20,
+    "fetch.queue.backoff.ms": 10,
+}
+
 
 @dataclass
 class Record:
@@ -43,6 +52,23 @@ class Broker:
             return bool(self._admin.list_topics(timeout=1).brokers)
         except KafkaException:
             return False
+
+    def warm_up(self) -> None:
+        """Has the broker make its own topics for groups and transactions, which no contender should pay for."""
+        self.create("warm-up", 1)
+        producer = self.producer({"transactional.id": "warm-up"})
+        with contextlib.closing(Consumer({**self._client, "group.id": "warm-up"})) as consumer:
+            producer.init_transactions(60)
+            producer.begin_transaction()
+            producer.produce("warm-up", b"")
+            producer.send_offsets_to_transaction([TopicPartition("warm-up", 0, 1)], consumer.consumer_group_metadata())
+            producer.commit_transaction()
+
+    def tail(self, topic: str) -> Consumer:
+        """Reads what is committed to a topic of one partition from now on."""
+        consumer = Consumer({**self._client, **READER})
+        consumer.assign([TopicPartition(topic, 0, consumer.get_watermark_offsets(TopicPartition(topic, 0))[1])])
+        return consumer
 
     def create(self, topic: str, partitions: int) -> None:
         self._admin.create_topics([NewTopic(topic, partitions, 1)])[topic].result()
@@ -79,16 +105,7 @@ class Broker:
         unfinished = set(range(self.partitions(topic)))
         if not unfinished:
             return
-        settings = {
-            "group.id": "reader",
-            "enable.auto.commit": False,
-            "enable.partition.eof": True,
-            "auto.offset.reset": "earliest",
-            "isolation.level": "read_committed",
-            "fetch.wait.max.ms": 20,
-            "fetch.queue.backoff.ms": 10,
-        }
-        with contextlib.closing(Consumer({**self._client, **settings})) as consumer:
+        with contextlib.closing(Consumer({**self._client, **READER, "enable.partition.eof": True})) as consumer:
             consumer.assign([TopicPartition(topic, number, OFFSET_BEGINNING) for number in unfinished])
             deadline = time.monotonic() + 300
             while unfinished:
@@ -126,4 +143,5 @@ def local_broker() -> Iterator[Broker]:
                 return broker.answers()
 
             wait_for("the broker", ready, 300)
+            broker.warm_up()
             yield broker

@@ -48,24 +48,26 @@ class Topology:
     ordering: str
     delivery: Json
 
-    @contextlib.contextmanager
-    def run(self, role: str | None = None) -> Iterator[Process]:
-        """Starts one role, or all of them."""
+    def write(self, folder: Path, metrics_port: int = 0) -> Path:
         settings = {
             "name": self.name,
             "kafka": {"bootstrap.servers": self.broker.address},
             "source": {"topics": [self.source], "start": "earliest"},
             "ordering": self.ordering,
             "flood": "off",
-            "metrics": {"listen": "127.0.0.1:0"},
-            "console": {"listen": "127.0.0.1:0"},
+            "metrics": {"listen": f"127.0.0.1:{metrics_port}"},
             **self.delivery,
         }
+        file = folder / "topology.yaml"
+        file.write_text(json.dumps(settings))
+        return file
+
+    @contextlib.contextmanager
+    def run(self, *roles: str, metrics_port: int = 0) -> Iterator[Process]:
+        """Starts some roles, or all of them."""
         with scratch() as folder:
-            file = folder / "topology.yaml"
-            file.write_text(json.dumps(settings))
-            command = [binary(), "run", str(file), *(["--role", role] if role else [])]
-            with running("inquest", command, {"XDG_CACHE_HOME": str(folder)}) as process:
+            command = [binary(), "run", str(self.write(folder, metrics_port)), *(f"--role={it}" for it in roles)]
+            with running("inquest", command) as process:
                 yield process
 
     def committed(self) -> int:

@@ -78,7 +78,7 @@ def time_inquest(traffic: Traffic, ordering: str) -> tuple[list[int], float]:
     """The delays, and the share of one core that it uses when the traffic has stopped."""
     topic = traffic.new_topic()
     with local_handler() as handler:
-        topology = inquest.Topology(traffic.broker, topic, topic, ordering, inquest.sidecar(handler.url("timed")))
+        topology = inquest.Topology(traffic.broker, topic, topic, ordering, inquest.sidecar(handler.url("record")))
         with topology.run() as process:
             delays = traffic.send(topic, process, handler.delays_us)
             time.sleep(SETTLE_SECONDS)

@@ -2,7 +2,7 @@
 //!
 //! `handler PORT DELAY_MS`. POST /record and /batch speak the handler protocol.
 //! POST /fix makes it accept everything. GET /count gives the records accepted so far.
-//! POST /timed takes an order that starts with `{"sent_us":`, and notes how long ago that was.
+//! Of an order that starts with `{"sent_us":`, /record only notes how long ago that was.
 //! GET /delays lists those delays in microseconds.
 
 use std::convert::Infallible;
@@ -53,10 +53,9 @@ async fn answer(request: Request<Incoming>, delay: Duration) -> Result<Response<
         tokio::time::sleep(delay).await;
     }
     let (status, text) = match head.uri.path() {
-        "/record" if accepts(&body) => (204, String::new()),
+        "/record" if note_delay(&body).is_some() || accepts(&body) => (204, String::new()),
         "/record" => (422, r#"{"code":"UNKNOWN_CURRENCY","message":"no such currency"}"#.to_owned()),
         "/batch" => judge_batch(&body),
-        "/timed" => (note_delay(&body).map_or(415, |()| 204), String::new()),
         "/delays" => (200, list_delays()),
         "/count" => (200, ACCEPTED.load(Relaxed).to_string()),
         "/fix" => {
@@ -81,8 +80,8 @@ fn judge_batch(body: &[u8]) -> (u16, String) {
 }
 
 fn note_delay(order: &[u8]) -> Option<()> {
-    let now = SystemTime::UNIX_EPOCH.elapsed().ok()?.as_micros() as u64;
     let rest = order.strip_prefix(br#"{"sent_us":"#)?;
+    let now = SystemTime::UNIX_EPOCH.elapsed().ok()?.as_micros() as u64;
     let digits = &rest[..memchr::memchr(b',', rest)?];
     let sent: u64 = serde_json::from_slice(digits).ok()?;
     DELAYS.lock().ok()?.push(now.saturating_sub(sent));
