@@ -59,6 +59,22 @@ fn every_example_topology_passes_the_check() {
 }
 
 #[test]
+fn example_records_take_their_routes_and_a_wrong_one_is_named() {
+    for name in ["topologies/gate.yaml", "topologies/payments.yaml"] {
+        let done = inquest(&["test", name]);
+        assert!(done.status.success(), "{}", String::from_utf8_lossy(&done.stdout));
+    }
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let payments = std::fs::read_to_string(root().join("topologies/payments.yaml")).unwrap();
+    std::fs::write(&file, payments.replace("../", &format!("{}/", root().display())).replace("10000.0", "1e9"))
+        .unwrap();
+    let done = inquest(&["test", file.path().to_str().unwrap()]);
+    assert!(
+        !done.status.success() && String::from_utf8_lossy(&done.stdout).contains("its tier is routine, not critical")
+    );
+}
+
+#[test]
 fn a_bad_topology_exits_2_with_file_line_and_cure() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let gate = std::fs::read_to_string(root().join("topologies/sidecar.yaml")).unwrap();

@@ -13,3 +13,6 @@ payload:
 output:
   topic: orders.valid
 verify: handler # in a gate, the committed forward closes the case
+tests:
+  - {name: euros pass, value: '{"order_id": "1", "currency": "EUR", "total_cents": 1200}', route: delivered}
+  - {name: half an order does not, value: '{"order_id": ', route: MALFORMED_PAYLOAD}

@@ -9,6 +9,8 @@ ordering: hold
 payload:
   format: json
   schema: ../schemas/payment.example.json
+checks:
+  - {code: INSTANT_LIMIT, require: value.cents <= 10000000, message_types: [instant]}
 handler:
   url: http://127.0.0.1:8080/payments
   health: http://127.0.0.1:8080/health
@@ -32,3 +34,15 @@ rules:
   - {name: large, when: business.amount >= 10000.0, tier: critical}
   - {name: malformed, when: stage == "validation", class: business-validation-failed, owner: gateway-team}
   - {name: rest, business_owner: treasury, tier: routine}
+tests:
+  - name: a standard payment has no limit
+    value: '{"payment_id": "p1", "type": "standard", "cents": 20000000, "currency": "EUR"}'
+    route: delivered
+  - name: a large instant payment is refused, and is critical
+    value: '{"payment_id": "p2", "type": "instant", "cents": 20000000, "currency": "EUR"}'
+    route: INSTANT_LIMIT
+    tier: critical
+  - name: a malformed payment goes to the gateway's team
+    value: '{"payment_id": "p3", "type": "standard", "cents": 100, "currency": "eur"}'
+    route: SCHEMA_VIOLATION
+    owner: gateway-team

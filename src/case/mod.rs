@@ -7,6 +7,7 @@ pub mod journal;
 pub mod mask;
 pub mod plan;
 pub mod receipt;
+pub mod rehearsal;
 pub mod repair;
 pub mod select;
 pub mod split;

@@ -10,8 +10,8 @@ use sha2::{Digest as _, Sha256};
 use super::command::Mending;
 use super::triage::Repair;
 use crate::model::failure::capped;
-use crate::model::{Digest, Fault, format};
-use crate::payload::{self, Payload};
+use crate::model::{Digest, Fault, Record, format};
+use crate::payload;
 
 /// One command repairs no more than this, since all of it is held until the commit.
 pub const MOST_CASES: usize = 5000;
@@ -71,7 +71,12 @@ impl Change {
     }
 
     /// The result has passed the same check as a fresh record.
-    pub fn apply(&self, original: Option<&[u8]>, rules: &Payload) -> Result<Mended, Unmendable> {
+    pub fn apply(
+        &self,
+        record: &Record,
+        validate: impl Fn(&Record) -> Result<(), Box<Fault>>,
+    ) -> Result<Mended, Unmendable> {
+        let original = record.value.as_deref();
         let before = payload::document(original);
         let value = match self {
             Self::Replace(value) => value.clone(),
@@ -89,7 +94,7 @@ impl Change {
         if original == Some(&value) {
             return Err(Unmendable::Unchanged);
         }
-        rules.check(Some(&value)).map_err(Unmendable::Invalid)?;
+        validate(&Record { value: Some(value.clone()), ..record.clone() }).map_err(Unmendable::Invalid)?;
         Ok(Mended { diff: json_patch::diff(&before, &payload::document(Some(&value))), value })
     }
 }
@@ -144,7 +149,9 @@ mod tests {
     fn patched(original: &str) -> Result<String, String> {
         let patch = Some(json!([{"op": "replace", "path": "/currency", "value": "EUR"}]));
         let change = Change::of(&Mending { patch, ..Mending::default() }).unwrap();
-        let mended = change.apply(Some(original.as_bytes()), &Payload::Json(None)).map_err(|it| it.to_string())?;
+        let mended = change
+            .apply(&Record::new("k", Some(original.to_owned().into())), |_| Ok(()))
+            .map_err(|it| it.to_string())?;
         assert_eq!(mended.changed(), ["/currency"]);
         Ok(String::from_utf8(mended.value.into()).unwrap())
     }

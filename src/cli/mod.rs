@@ -9,6 +9,7 @@ mod redrive;
 mod selection;
 mod session;
 mod status;
+mod test;
 mod verbs;
 mod yaml_file;
 
@@ -41,6 +42,8 @@ enum Command {
     },
     /// Check a topology, with no broker
     Check { topology: PathBuf },
+    /// Run a topology's example records through its checks and rules, with no broker
+    Test { topology: PathBuf },
     /// Run a topology until SIGTERM
     Run {
         topology: PathBuf,
@@ -104,6 +107,7 @@ fn run(command: Command) -> Result<()> {
             let (sources, destination) = (topology.source.topics.join(", "), topology.destination.name());
             output::line(format_args!("{} is valid: {sources} → {destination}", path.display()))
         }
+        Command::Test { topology } => test::run(yaml_file::topology(&topology)?.into()),
         Command::Run { topology, roles } => {
             app::run(yaml_file::topology(&topology)?, if roles.is_empty() { Role::ALL.into() } else { roles })
         }

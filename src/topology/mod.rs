@@ -4,8 +4,11 @@
 //! [`settings`] types, and [`compile`] checks what no schema can say.
 
 pub mod business;
+pub mod checks;
 mod compile;
+mod conditions;
 pub mod conform;
+pub mod examples;
 mod faults;
 mod kafka;
 pub mod recovery;
@@ -24,7 +27,7 @@ pub use faults::{Fault, Faults};
 pub use settings::{Flood, HandlerFormat, Ordering, Retry, Start, Verify};
 
 use crate::model::failure::VerdictKind;
-use crate::model::{Layout, Name, Side, Topic};
+use crate::model::{self, Layout, Name, Record, Side, Topic};
 use crate::payload::Payload;
 
 /// What a topology may refer to outside its own text.
@@ -48,6 +51,8 @@ pub struct Topology {
     pub source: Source,
     pub ordering: Ordering,
     pub payload: Payload,
+    pub checks: checks::Checks,
+    pub examples: Vec<examples::Example>,
     pub destination: Destination,
     pub retry: Retry,
     pub flood: Option<Flood>,
@@ -72,6 +77,12 @@ impl Topology {
             .and_then(|tree| conform::settings(tree, surroundings, &mut faults))
             .and_then(|settings| compile::topology(settings, surroundings, &mut faults));
         topology.filter(|_| faults.is_empty()).ok_or(faults)
+    }
+
+    /// What a record must pass before it is delivered: its format, its schema, then the checks.
+    pub fn validate(&self, record: &Record) -> Result<(), Box<model::Fault>> {
+        self.payload.check(record.value.as_deref())?;
+        self.checks.run(record, &self.business)
     }
 
     pub fn side(&self, side: Side) -> Name {

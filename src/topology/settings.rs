@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::recovery::{RedriveSettings, Retention};
-use super::{business, rules, tiers};
+use super::{business, checks, examples, rules, tiers};
 use crate::model::Code;
 use crate::model::failure::VerdictKind;
 use crate::model::time::Period;
@@ -33,6 +33,12 @@ pub struct Settings {
     pub ordering: Option<Ordering>,
     /// What values must look like. Without it they are opaque bytes.
     pub payload: Option<Payload>,
+    /// What each record must satisfy beyond its schema. The first that fails gives the dead letter its code.
+    #[serde(default)]
+    pub checks: Vec<checks::Settings>,
+    /// Example records, which `inquest test` runs.
+    #[serde(default)]
+    pub tests: Vec<examples::Settings>,
     /// The application to call. Set this or `output`.
     pub handler: Option<Handler>,
     /// Makes an exactly-once gate. Set this or `handler`.

@@ -98,3 +98,34 @@ fn a_topic_that_we_write_cannot_be_a_source() {
     let looped = format!("{}output: {{topic: valid}}", SMALLEST.replace("orders", "billing.dlq"));
     assert_eq!(parse(&looped).unwrap_err()[0].setting, "source.topics.0");
 }
+
+#[test]
+fn a_check_gives_its_own_code_and_one_that_cannot_be_evaluated_says_so() {
+    let rest = "output: {topic: valid}\nbusiness: {fields: {message_type: {header: type}}}\nchecks:\n\
+        - {code: NEGATIVE, require: value.total + 1 > 0}\n\
+        - {code: NO_REASON, require: has(value.reason), message_types: [refund]}\n\
+        - {code: COSTLY, require: '!has(value.n) || value.n.all(a, value.n.all(b, a == b))'}";
+    let topology = parse(&format!("{SMALLEST}{rest}")).unwrap();
+    let code = |kind: &str, value: String| {
+        let headers = [(&b"Type"[..], Some(kind.as_bytes()))].into_iter().collect();
+        topology
+            .validate(&Record { headers, ..Record::new("k", Some(value.into())) })
+            .err()
+            .map(|it| it.code.to_string())
+    };
+    let costly = format!(r#"{{"total": 1, "n": {:?}}}"#, [0; 200]);
+    for (kind, value, expected) in [
+        ("sale", r#"{"t\u006ftal": 0}"#, None),
+        ("sale", r#"{"total": -5}"#, Some("NEGATIVE")),
+        ("refund", r#"{"total": 5}"#, Some("NO_REASON")),
+        ("sale", r#"{"total": "5"}"#, Some("CHECK_NOT_EVALUATED")),
+        ("sale", "[", Some("CHECK_NOT_EVALUATED")),
+        ("sale", &costly, Some("CHECK_NOT_EVALUATED")),
+    ] {
+        assert_eq!(code(kind, value.into()).as_deref(), expected, "{value}");
+    }
+    assert_eq!(
+        faults("output: {topic: v}\nchecks: [{code: X, require: valeu.a > 1}]")[0].cure,
+        "did you mean `value`?"
+    );
+}

@@ -75,7 +75,7 @@ impl Clerk {
 
     fn examine<'a>(&self, found: &'a Found) -> Result<&'a Record, Finding> {
         let record = found.record.as_ref().ok_or(Finding::Unreadable)?;
-        let checked = self.shared.site.topology.payload.check(record.value.as_deref());
+        let checked = self.shared.site.topology.validate(record);
         checked.map(|()| record).map_err(|fault| Finding::Invalid(fault.code))
     }
 

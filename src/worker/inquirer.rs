@@ -95,7 +95,9 @@ impl Inquirer {
             let Some(record) = record else { return Ok(Finding::Unreadable) };
             // The batch format splices JSON in as it is, so that much is checked in any case.
             let bare = if self.topology.payload.is_json() { Payload::Json(None) } else { Payload::Opaque };
-            if let Err(fault) = if is_checked { &self.topology.payload } else { &bare }.check(record.value.as_deref()) {
+            if let Err(fault) =
+                if is_checked { self.topology.validate(record) } else { bare.check(record.value.as_deref()) }
+            {
                 return Ok(Finding::Invalid(fault.code));
             }
             let replay = exhibit.replay(id.clone(), Some(plan.clone()));

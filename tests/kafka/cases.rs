@@ -219,3 +219,12 @@ fn reconcile_names_a_case_whose_evidence_is_gone() {
     assert!(p.try_cli(&["cases", "reconcile"]).is_err());
     assert_mentions(p.printed(&["cases", "reconcile"]), &format!("1: {}", p.id(0, 0)));
 }
+
+#[test]
+fn a_failed_check_makes_a_case_with_no_call_and_binds_its_repair_too() {
+    let p = Pipeline::sidecar(1).with(json!({"checks": [{"code": "NEGATIVE_TOTAL", "require": "value.total >= 0"}]}));
+    let p = p.with_cases([Record::new("k", r#"{"total":-1}"#)]);
+    assert_eq!((&p.case(&p.id(0, 0))["code"], p.app.calls().len()), (&json!("NEGATIVE_TOTAL"), 0));
+    let repair = json!({"select": {"all": true}, "payload": {"total": -2}, "reason": "typo"});
+    assert_mentions(&p.command("cases.repair", repair)["error"], "NEGATIVE_TOTAL");
+}

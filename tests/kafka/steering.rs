@@ -108,3 +108,14 @@ fn a_keys_cases_are_listed_in_order_with_their_blocker() {
     assert_eq!(listed(&["--base64", "/wA="]), listed(&["--hex", "ff00"]));
     assert_eq!(listed(&["ff00"]), json!([]));
 }
+
+#[test]
+fn a_paused_partition_warns_before_retention_reaches_its_unread_records() {
+    let p = Pipeline::sidecar(1);
+    p.broker.configure(&p.source, &[("retention.ms", "3600000")]);
+    p.app.stop();
+    p.produce([Record::new("k", GOOD).at(jiff::Timestamp::now().as_millisecond() - 3_000_000)]);
+    let process = p.start();
+    process.wait_log("retention will soon delete unread records");
+    assert!((500.0..=600.0).contains(&process.total("seconds_until_unread_expire", "")));
+}

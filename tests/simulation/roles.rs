@@ -162,7 +162,7 @@ impl Controller {
         }
         if let Some(errand) = self.docket.next_errand(now) {
             let flaw = |(id, exhibit): &(CaseId, Exhibit)| {
-                let fault = self.site.topology.payload.check(evidence(kafka, exhibit, now).value.as_deref()).err()?;
+                let fault = self.site.topology.validate(&evidence(kafka, exhibit, now)).err()?;
                 Some((id.clone(), Finding::Invalid(fault.code)))
             };
             let findings = errand.exhibits.iter().filter_map(flaw).collect();

@@ -105,7 +105,8 @@ impl Docket {
         let needs_a_look = |&row: &Row| {
             let case = self.cases.common(row);
             let was_invalid = case.cause.as_ref().is_some_and(|it| it.stage == Stage::Validation);
-            let may_be_invalid = terms.excludes(Refusal::Invalid) && (topology.payload.has_schema() || was_invalid);
+            let may_be_invalid = terms.excludes(Refusal::Invalid)
+                && (topology.payload.has_schema() || !topology.checks.is_empty() || was_invalid);
             (probe || may_be_invalid) && self.taken(row).is_none() && terms.destination != Destination::Shadow
         };
         (Purpose::Examine { probe }, rows.iter().copied().filter(needs_a_look).collect())

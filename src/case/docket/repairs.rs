@@ -55,7 +55,7 @@ impl Docket {
             let id = self.cases.id(row);
             let original =
                 examined.records.remove(&row).ok_or(format!("the dead letter of {id} is missing or damaged"))?;
-            let new = change.apply(original.value.as_deref(), &self.site.topology.payload);
+            let new = change.apply(&original, |it| self.site.topology.validate(it));
             let new = new.map_err(|why| format!("{id} cannot be repaired: {why}"))?;
             bytes += new.value.len() as u64;
             if bytes > 2 * MOST_BYTES {

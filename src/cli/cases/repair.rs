@@ -80,10 +80,9 @@ impl Repair {
         book.in_batches(change.select(), usize::MAX, |cases| {
             for found in Casebook::evidence(&mut inquirer, cases, Exhibit::original)? {
                 let id = &found.id;
-                let original =
-                    found.record.with_context(|| format!("{id} has no intact evidence; leave it out"))?.value;
-                match mend.apply(original.as_deref(), &book.operator.topology.payload) {
-                    Ok(new) if shown < CASES_SHOWN => show_difference(id, original.as_deref(), Some(&new.value)),
+                let original = found.record.with_context(|| format!("{id} has no intact evidence; leave it out"))?;
+                match mend.apply(&original, |it| book.operator.topology.validate(it)) {
+                    Ok(new) if shown < CASES_SHOWN => show_difference(id, original.value.as_deref(), Some(&new.value)),
                     Ok(_) => {}
                     Err(Unmendable::Invalid(fault)) => {
                         bail!("{id} would still fail with {}: {}", fault.code, fault.message)

@@ -266,7 +266,7 @@ impl Engine {
         if entry.record.headers.is_unreadable() {
             return Some(own(Stage::Validation, ("UNREADABLE_HEADERS", "the Kafka client cannot parse them".into())));
         }
-        (self.site.topology.payload.check(entry.record.value.as_deref()).err())
+        (self.site.topology.validate(&entry.record).err())
             .or_else(|| Some(own(Stage::Output, self.output?.objection(&entry.record)?)))
     }
 

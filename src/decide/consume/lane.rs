@@ -9,7 +9,7 @@ use crate::model::directive::Replay;
 use crate::model::report::Replayed;
 use crate::model::status::{Retry, Status};
 use crate::model::steering::Gap;
-use crate::model::{Failure, KeyHash, Name, Partition, Record};
+use crate::model::{Failure, KeyHash, Name, Partition, Record, Time};
 use crate::topology::Ordering;
 
 /// A partition, and what its last owner committed.
@@ -166,6 +166,11 @@ impl Lane {
     /// The offset to commit: that of the first unfinished record.
     pub fn position(&self) -> i64 {
         self.window.front().map_or(self.next_offset, |entry| entry.record.offset)
+    }
+
+    /// The timestamp of the first unfinished record, if it has one.
+    pub fn oldest(&self) -> Option<Time> {
+        self.window.front().map(|entry| Time(entry.record.timestamp)).filter(|it| it.0 > 0)
     }
 
     /// The offset of the first record that has not been looked at.

@@ -15,6 +15,8 @@ pub struct LaneView<'a> {
     pub partition: &'a Partition,
     pub position: i64,
     pub has_work: bool,
+    /// The timestamp of the record at that position.
+    pub oldest: Option<Time>,
     pub keys: usize,
     pub flow: Flow,
 }
@@ -126,6 +128,7 @@ impl Engine {
             partition: &lane.partition,
             position: lane.position(),
             has_work: !lane.is_empty() || lane.gap.is_some(),
+            oldest: lane.oldest(),
             keys: lane.chains.len(),
             flow: self.flow(index),
         })

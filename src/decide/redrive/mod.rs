@@ -236,9 +236,7 @@ impl Redriver {
         let run = self.runs.entry(task.run.clone()).or_default();
         let is_checked = run.terms_of(task).is_some_and(|it| it.excludes(Refusal::Invalid));
         let phase = match found {
-            Ok(it) if is_checked && self.site.topology.payload.check(it.value.as_deref()).is_err() => {
-                Phase::Barred(Refusal::Invalid)
-            }
+            Ok(it) if is_checked && self.site.topology.validate(&it).is_err() => Phase::Barred(Refusal::Invalid),
             Ok(record) => Phase::Loaded(Box::new(record)),
             Err(refusal) => Phase::Barred(refusal),
         };

@@ -7,6 +7,8 @@ use std::net::{Ipv4Addr, SocketAddr};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::business::Context;
+use super::checks::Checks;
+use super::examples::Example;
 use super::faults::{Faults, child};
 use super::rules::Rules;
 use super::settings::{self, FloodSetting, HeaderSetting, Listener, Settings};
@@ -32,6 +34,7 @@ pub fn topology(settings: Settings, surroundings: &dyn Surroundings, faults: &mu
     let tiers = tiers::compile(settings.tiers, compiler.faults);
     let rules = Rules::compile(settings.rules, &tiers, compiler.faults);
     let business = Context::compile(settings.business, compiler.faults);
+    let checks = Checks::compile(settings.checks, &business, compiler.faults);
     let redrive = compiler.redrive(settings.redrive, (name.as_ref(), source.as_ref()), destination.as_ref(), &tiers);
     compiler.retention(&settings.retention);
     compiler.listener("console.listen", settings.console);
@@ -43,6 +46,8 @@ pub fn topology(settings: Settings, surroundings: &dyn Surroundings, faults: &mu
         source: source?,
         ordering: settings.ordering?,
         payload: payload?,
+        checks,
+        examples: settings.tests.into_iter().filter_map(Example::compile).collect(),
         destination: destination?,
         retry: settings.retry,
         flood: match settings.flood {

@@ -9,14 +9,25 @@ use crate::decide::consume::Engine;
 use crate::kafka::TopicInfo;
 use crate::model::status::{Flow, Pause};
 use crate::model::{Partition, Time};
-use crate::worker::{Shared, Stop};
+use crate::worker::{Shared, Stop, topics};
 
 const INTERVAL: Duration = Duration::from_secs(2);
+
+const WARNING_INTERVAL: Duration = Duration::from_secs(600);
+
+struct Finding {
+    topics: Vec<Option<TopicInfo>>,
+    ends: Vec<i64>,
+    retention: Option<Vec<Option<u64>>>,
+}
 
 pub(super) struct Survey<'a> {
     shared: &'a Shared,
     topics: Vec<TopicInfo>,
-    findings: mpsc::Receiver<(Vec<Option<TopicInfo>>, Vec<i64>)>,
+    findings: mpsc::Receiver<Finding>,
+    /// The `retention.ms` of each source.
+    retention: Vec<Option<u64>>,
+    next_warning: Time,
     ends: Vec<i64>,
     /// For each lane: its position, since when it has had work there, and its pause.
     seen: Vec<(i64, Time, Option<Pause>)>,
@@ -33,22 +44,29 @@ impl<'a> Survey<'a> {
         let ((report, findings), done) = (mpsc::channel(), Stop::default());
         let (cluster, site, stop) = (shared.cluster.clone(), shared.site.clone(), done.clone());
         std::thread::Builder::new().name("survey".into()).spawn(move || {
-            while !stop.is_requested() {
+            let sources = &site.topology.source.topics;
+            for round in (0_u64..).take_while(|_| !stop.is_requested()) {
                 // The consumer meets any outage itself, and reports it.
-                if let Ok(topics) = cluster.topics(&site.topology.source.topics) {
-                    let _ = report.send((topics, cluster.ends(&partitions).unwrap_or_default()));
+                if let Ok(topics) = cluster.topics(sources) {
+                    let retention = round
+                        .is_multiple_of(30)
+                        .then(|| topics::limit(&cluster, sources, "retention.ms").ok())
+                        .flatten();
+                    let _ =
+                        report.send(Finding { topics, ends: cluster.ends(&partitions).unwrap_or_default(), retention });
                 }
                 stop.wait(INTERVAL);
             }
         })?;
-        Ok(Self { shared, topics, findings, ends: Vec::new(), seen, done })
+        Ok(Self { shared, topics, findings, retention: Vec::new(), next_warning: now, ends: Vec::new(), seen, done })
     }
 
     /// True if a source has grown, so that the tenure should end. Fails if one was made again.
     pub fn update(&mut self, engine: &Engine, now: Time) -> Result<bool> {
         let mut has_grown = false;
-        for (found, ends) in self.findings.try_iter() {
+        for Finding { topics: found, ends, retention } in self.findings.try_iter() {
             self.ends = ends;
+            retention.into_iter().for_each(|it| self.retention = it);
             for ((name, known), found) in self.shared.site.topology.source.topics.iter().zip(&self.topics).zip(found) {
                 let Some(found) = found.filter(|it| it.id == known.id) else {
                     bail!("the source topic {name} was deleted")
@@ -77,6 +95,15 @@ impl<'a> Survey<'a> {
                 .get(index)
                 .inspect(|&end| metrics.lag.with_label_values(&labels).set((end - lane.position).max(0)));
             keys += lane.keys;
+            let mut limits = self.shared.site.topology.source.topics.iter().zip(&self.retention);
+            let limit = limits.find(|it| *it.0 == lane.partition.topic).and_then(|it| *it.1).map(Duration::from_millis);
+            if let Some((limit, left)) = limit.map(|it| (it, lane.oldest.unwrap_or(now) + it - now)) {
+                metrics.expiry_seconds.with_label_values(&labels).set(left.as_secs_f64());
+                if left < limit / 4 && pause.is_some() && now >= self.next_warning {
+                    self.next_warning = now + WARNING_INTERVAL;
+                    tracing::warn!(partition = %lane.partition, seconds = left.as_secs(), "retention will soon delete unread records");
+                }
+            }
         }
         metrics.tracked_keys.with_label_values::<&str>(&[]).set(keys as i64);
         metrics.paused(&self.seen.iter().filter_map(|it| it.2).collect::<Vec<_>>());
@@ -90,6 +117,7 @@ impl Drop for Survey<'_> {
         let metrics = &self.shared.metrics;
         metrics.lag.reset();
         metrics.stalled_seconds.reset();
+        metrics.expiry_seconds.reset();
         metrics.tracked_keys.reset();
         metrics.paused(&[]);
     }

@@ -1,0 +1,133 @@
+//! CEL conditions over a record, for checks and for rules.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock};
+
+use cel::{Env, Program, RuntimeOptions, Value};
+use regex::Regex;
+use serde_json::value::RawValue;
+
+use crate::model::{Record, nearest};
+use crate::payload;
+
+/// Steps of `all`, `exists`, `map` and `filter` in one evaluation.
+const BUDGET: u64 = 10_000;
+const LONGEST: usize = 2000;
+/// What every condition can read.
+const OF_A_RECORD: [&str; 3] = ["key", "headers", "value"];
+/// What CEL itself defines.
+const TYPES: [&str; 10] = ["int", "uint", "double", "string", "bool", "bytes", "list", "map", "null_type", "type"];
+
+/// A set of conditions that are asked about the same records.
+pub(super) struct Conditions {
+    env: Arc<Env>,
+    /// The variables that the set has beyond those of a record.
+    own: &'static [&'static str],
+    /// Only these are worked out, so that nobody pays for what no condition reads.
+    used: Vec<&'static str>,
+    /// The fields of `value` that are read, unless some condition takes it whole.
+    fields: Option<Vec<String>>,
+}
+
+/// The variables of one record.
+pub(super) struct Scope(cel::Context<'static, 'static>);
+
+impl Conditions {
+    pub fn new(own: &'static [&'static str]) -> Self {
+        let mut env = Env::stdlib();
+        env.set_options(RuntimeOptions::default().with_max_iterations(BUDGET));
+        Self { env: Arc::new(env), own, used: Vec::new(), fields: Some(Vec::new()) }
+    }
+
+    /// The error is a problem and its cure.
+    pub fn add(&mut self, text: &str) -> Result<Program, (String, String)> {
+        static USE_OF_VALUE: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(r"\bvalue\b(?:\.(\w+)(\s*\()?)?").expect("the pattern is fixed"));
+        if text.len() > LONGEST {
+            return Err((format!("the condition is longer than {LONGEST} bytes"), "split it in two".into()));
+        }
+        let program = self.env.compile(text).map_err(|errors| {
+            let why = errors.errors.first().map(|it| format!(" at column {}: {}", it.pos.1, it.msg));
+            (format!("this is not CEL{}", why.unwrap_or_default()), "write it like value.currency == \"EUR\"".into())
+        })?;
+        let variables = [self.own, &OF_A_RECORD].concat();
+        for name in program.references().variables().into_iter().filter(|it| !TYPES.contains(it)) {
+            let Some(&known) = variables.iter().find(|it| **it == name) else {
+                let cure = nearest(name, variables.iter().copied()).map(|meant| format!("did you mean `{meant}`?"));
+                let cure = cure.unwrap_or(format!("quote text, or use one of {}", variables.join(", ")));
+                return Err((format!("unknown variable `{name}`"), cure));
+            };
+            self.used.extend((!self.used.contains(&known)).then_some(known));
+        }
+        // A match inside quotes can only make more of the value be read.
+        for found in USE_OF_VALUE.captures_iter(text) {
+            match (found.get(1).filter(|_| found.get(2).is_none()), &mut self.fields) {
+                (Some(field), Some(fields)) => fields.push(field.as_str().to_owned()),
+                _ => self.fields = None,
+            }
+        }
+        Ok(program)
+    }
+
+    /// `own` gives the value of each of the set's own variables.
+    pub fn scope(&self, record: &Record, own: impl Fn(&str) -> Value) -> Scope {
+        let lossy = |bytes: Option<&[u8]>| String::from_utf8_lossy(bytes.unwrap_or_default()).into_owned();
+        let mut context = cel::Context::with_env(self.env.clone());
+        for &name in &self.used {
+            let value = match name {
+                "key" => lossy(record.key.as_deref()).into(),
+                "headers" => {
+                    let header = |(name, value)| (lossy(Some(name)).to_lowercase(), lossy(value));
+                    record.headers.iter().map(header).collect::<HashMap<_, _>>().into()
+                }
+                "value" => self.value(record.value.as_deref()),
+                _ => own(name),
+            };
+            context.add_variable_from_value(name, value);
+        }
+        Scope(context)
+    }
+
+    fn value(&self, json: Option<&[u8]>) -> Value {
+        let some_fields = || {
+            let (wanted, json) = (self.fields.as_ref()?, json.filter(|it| it.len() <= payload::LARGEST_JSON)?);
+            let all: foldhash::HashMap<Cow<'_, str>, &RawValue> = serde_json::from_slice(json).ok()?;
+            let field =
+                |name: &String| Some((name.clone(), from_json(serde_json::from_str(all.get(&**name)?.get()).ok()?)));
+            Some(wanted.iter().filter_map(field).collect::<HashMap<_, _>>().into())
+        };
+        some_fields().unwrap_or_else(|| from_json(payload::document(json)))
+    }
+}
+
+impl Scope {
+    /// The error may quote the record.
+    pub fn holds(&self, condition: &Program) -> Result<bool, String> {
+        match condition.execute(&self.0) {
+            Ok(Value::Bool(it)) => Ok(it),
+            Ok(_) => Err("the result is neither true nor false".into()),
+            Err(error) => Err(error.to_string()),
+        }
+    }
+}
+
+/// The crate's own conversion makes whole numbers unsigned, on which `value.count + 1` fails.
+fn from_json(json: serde_json::Value) -> Value {
+    use serde_json::Value as Json;
+    match json {
+        Json::Null => Value::Null,
+        Json::Bool(it) => Value::Bool(it),
+        Json::Number(it) => (it.as_i64().map(Value::Int).or(it.as_u64().map(Value::UInt)))
+            .unwrap_or_else(|| Value::Float(it.as_f64().unwrap_or(f64::NAN))),
+        Json::String(it) => it.into(),
+        Json::Array(items) => items.into_iter().map(from_json).collect::<Vec<_>>().into(),
+        Json::Object(it) => it.into_iter().map(|(name, it)| (name, from_json(it))).collect::<HashMap<_, _>>().into(),
+    }
+}
+
+impl std::fmt::Debug for Conditions {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_list().entries(&self.used).finish()
+    }
+}
