@@ -17,6 +17,8 @@ const BATCH: usize = 512;
 /// How long the broker holds a fetch that has nothing to return. The end of a log shows only after that.
 #[derive(Clone, Copy, Debug)]
 pub enum Pacing {
+    /// Cheapest at idle, for a reader that never seeks and has no use for the end.
+    Watch,
     /// Cheap at idle. Records still arrive at once.
     Tail,
     /// Quick to seek and to find the end.
@@ -60,6 +62,7 @@ impl Reader {
 
     pub fn new(config: &Config, pacing: Pacing) -> Result<Self> {
         let wait = match pacing {
+            Pacing::Watch => "500",
             Pacing::Tail => "100",
             Pacing::Scan => "5",
         };

@@ -52,7 +52,7 @@ impl Worker {
         // Results that the controller has not applied yet must not be earned a second time.
         let reports_end = term.read_up(Side::Reports, reports_from, |it| report(&mut redriver, &it, clock.now()))?;
 
-        let mut reader = Reader::new(&shared.cluster.config, Pacing::Tail)?;
+        let mut reader = Reader::new(&shared.cluster.config, Pacing::Watch)?;
         reader.start(&shared.side(Side::Cases, 0), cases_end)?;
         reader.start(&shared.side(Side::Reports, 0), reports_end)?;
         Ok(Self {

@@ -178,3 +178,31 @@ fn retry_after_is_honoured() {
         assert!(calls[1].at - calls[0].at > Duration::from_millis(1900));
     });
 }
+
+/// More than twice what the window holds, behind a record whose call does not end.
+fn behind_a_hanging_call(partitions: i32, key: impl Fn(usize) -> String) -> Pipeline {
+    let p = Pipeline::sidecar(partitions).with(json!({"handler": {"timeout": "5m"}}));
+    p.app.judge(|call| if call.text() == "hangs" { Answer::Never } else { 204.into() });
+    let large = (0..160).map(|number| Record::new(key(number), "x".repeat(200_000)));
+    p.produce([Record::new("stuck", "hangs")].into_iter().chain(large).map(|it| it.on(0)));
+    p.start();
+    p
+}
+
+#[test]
+fn accepted_records_make_room_behind_one_that_waits() {
+    let p = behind_a_hanging_call(1, |number| number.to_string());
+    until("the other keys", || p.app.accepted().len() == 160);
+    assert_eq!(p.committed(), 0);
+}
+
+#[test]
+fn a_partition_that_fills_the_window_starves_no_other() {
+    let p = behind_a_hanging_call(2, |_| "stuck".into());
+    p.app.wait_calls(1);
+    for round in 1..=3 {
+        p.produce([Record::new("other", GOOD).on(1)]);
+        p.wait_committed(round);
+    }
+    assert!(p.app.values("stuck").is_empty());
+}

@@ -182,3 +182,14 @@ fn a_missing_dead_letter_stops_only_its_case_and_its_key() {
     assert_eq!(p.case(&p.id(0, 100))["state"], "held");
     assert!(p.app.values("k0").is_empty());
 }
+
+#[test]
+fn slow_replays_leave_calls_free_for_live_records() {
+    let p = Pipeline::sidecar(1).with(json!({"handler": {"concurrency": 8, "timeout": "5m"}}));
+    let p = p.with_cases(records(POISON, 0..40));
+    p.app.judge(|call| if call.text() == POISON { Answer::Never } else { 204.into() });
+    p.redrive(json!({}));
+    until("the replays", || p.app.replays().len() >= 6);
+    pass_a_marker(&p);
+    assert_eq!(p.app.replays().len(), 6);
+}

@@ -91,6 +91,11 @@ impl Breaker {
         }
     }
 
+    /// Whether one more call leaves a `share`th of them free.
+    pub fn leaves_free(&self, share: usize) -> bool {
+        self.in_flight < self.allowed - self.allowed / share
+    }
+
     pub fn deadlines(&self) -> [Option<Time>; 2] {
         [
             self.outage.as_ref().map(|outage| outage.next_probe),

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::chains::{LINGER, Ruling};
-use super::lane::{End, Entry, Slot, Step};
+use super::lane::{End, Entry, Lane, Slot, Step};
 use super::trouble::Trouble;
 use super::{Engine, Ticket, Wake};
 use crate::model::report::{Refusal, Replayed};
@@ -14,6 +14,8 @@ use crate::topology::Ordering;
 const BATCH_BYTES: usize = 1 << 20;
 /// One call in this many goes to a replay while live records are waiting too.
 const REPLAY_SHARE: u64 = 4;
+/// Replays leave one call in this many free, so that a live record need not wait for one of theirs to end.
+const LIVE_RESERVE: usize = 4;
 /// How far ahead to look for a record to probe with.
 const PROBE_CHOICE: usize = 1024;
 
@@ -105,11 +107,17 @@ impl Engine {
     }
 
     fn next_ticket(&mut self, now: Time) -> Option<Ticket> {
-        if !self.ready_replays.is_empty() && (self.is_gate() || self.dice.u64(..REPLAY_SHARE) == 0) {
+        if !self.ready_replays.is_empty()
+            && (self.is_gate() || self.dice.u64(..REPLAY_SHARE) == 0 && self.has_live_waiting())
+        {
             return self.ready_replays.pop_front();
         }
         let live = self.flood.allows(now).then(|| self.ready.pop_front().or_else(|| self.next_arrival(now)));
-        live.flatten().or_else(|| self.ready_replays.pop_front())
+        live.flatten().or_else(|| self.ready_replays.pop_front_if(|_| self.breaker.leaves_free(LIVE_RESERVE)))
+    }
+
+    fn has_live_waiting(&self) -> bool {
+        !self.ready.is_empty() || self.lanes.iter().any(Lane::has_unseen)
     }
 
     /// The next new record whose key is free. The others join their key's line on the way.

@@ -41,6 +41,9 @@ impl Engine {
                 if trouble.is_some() {
                     lane.troubled.remove(&number);
                 }
+                if self.output.is_none() {
+                    lane.lighten(ticket.slot);
+                }
                 while let Some(entry) = self.lanes[ticket.lane].pop_finished() {
                     self.retire(ticket.lane, entry, now);
                 }

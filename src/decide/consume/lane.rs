@@ -182,8 +182,12 @@ impl Lane {
         self.window.is_empty()
     }
 
+    pub fn has_unseen(&self) -> bool {
+        self.unseen < self.first + self.window.len() as u64
+    }
+
     pub fn next_unseen(&mut self) -> Option<Slot> {
-        (self.unseen < self.first + self.window.len() as u64).then(|| {
+        self.has_unseen().then(|| {
             self.unseen += 1;
             Slot::Window(self.unseen - 1)
         })
@@ -206,6 +210,14 @@ impl Lane {
             Slot::Window(number) => self.window.get_mut(number.checked_sub(self.first)? as usize),
             Slot::Inbox(send) => self.replays.get_mut(&send),
         }
+    }
+
+    /// Frees what a delivered record carried, so that more can pass a record that waits.
+    pub fn lighten(&mut self, slot: Slot) {
+        let Some(entry) = self.get_mut(slot).filter(|it| it.step == Step::Done(End::Delivered)) else { return };
+        let before = entry.bytes();
+        entry.record = Record { offset: entry.record.offset, timestamp: entry.record.timestamp, ..Record::default() };
+        self.bytes -= before - entry.bytes();
     }
 
     /// The first record of the window, if it is finished.

@@ -43,7 +43,7 @@ use crate::model::{Code, KeyHash, Name, Outgoing, Partition, Record, Time, Topic
 use crate::topology::Site;
 
 /// What the windows of all lanes may hold. Lanes that are stuck, and the search for a witness, can triple it.
-const WINDOW_BYTES: usize = 16 << 20;
+const WINDOW_BYTES: usize = 12 << 20;
 /// How long a full window may leave the handler idle before the lanes that fill it stop fetching.
 const STARVATION: Duration = Duration::from_millis(500);
 

@@ -23,7 +23,7 @@ impl Inbox {
     /// Reads from the present end. What was sent to a former owner, the worker sends again if it must.
     pub fn open(shared: &Shared, partitions: &[Partition]) -> Result<Self> {
         let sides = shared.routes(Side::Inbox, partitions);
-        let mut reader = Reader::new(&shared.cluster.config, Pacing::Tail)?;
+        let mut reader = Reader::new(&shared.cluster.config, Pacing::Watch)?;
         for (side, end) in sides.iter().zip(shared.cluster.ends(&sides)?) {
             reader.start(side, end)?;
         }
