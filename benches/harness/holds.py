@@ -8,18 +8,17 @@ chain: 30,000 records of one key drain from behind a poison record, beside as ma
 Rates are taken over the last two thirds of the records.
 """
 
-import argparse
 import json
 import random
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 from . import inquest, orders
 from .broker import Broker, Record, local_broker
 from .checks import exit_on_failure, require, wait_for
 from .handler import local_handler
+from .parts import parse_options
 
 PARTITIONS = 6
 HELD_KEYS = 1_000_000
@@ -161,13 +160,7 @@ PARTS = {"keys": many_keys, "chain": long_chain}
 
 @exit_on_failure()
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, epilog=inquest.WHICH_BINARY)
-    parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
-    parser.add_argument("--scale", type=float, default=1, help="multiplies the number of keys and records")
-    parser.add_argument("--json", type=Path, help="also write the figures here")
-    options = parser.parse_args()
-    if unknown := set(options.parts) - set(PARTS):
-        parser.error(f"no such part: {', '.join(sorted(unknown))}")
+    options = parse_options(__doc__, PARTS, "keys and records")
     inquest.binary()
 
     results = {}

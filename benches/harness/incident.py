@@ -4,7 +4,6 @@ Times are also given in reads. One read is how long kcat takes to print the dead
 which is the least that a script pays for each question.
 """
 
-import argparse
 import contextlib
 import json
 import os
@@ -21,6 +20,7 @@ from . import inquest, latency, orders
 from .broker import Broker, local_broker
 from .checks import RunError, exit_on_failure, require, wait_for
 from .handler import Handler, local_handler
+from .parts import parse_options
 from .processes import Process, free_port, scratch
 
 CASES = 400_000
@@ -182,13 +182,7 @@ PARTS = {"backlog": backlog, "live": live_traffic}
 
 @exit_on_failure()
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, epilog=inquest.WHICH_BINARY)
-    parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
-    parser.add_argument("--scale", type=float, default=1, help="multiplies the number of cases")
-    parser.add_argument("--json", type=Path, help="also write the figures here")
-    options = parser.parse_args()
-    if unknown := set(options.parts) - set(PARTS):
-        parser.error(f"no such part: {', '.join(sorted(unknown))}")
+    options = parse_options(__doc__, PARTS, "cases")
     inquest.binary()
     require(shutil.which("kcat"), "kcat was not found: install it")
 
