@@ -16,6 +16,7 @@ impl Engine {
     pub fn answer(&mut self, call: Call, outcome: Outcome, handler_version: Option<&str>, now: Time) {
         self.note_version(handler_version);
         self.breaker.end();
+        self.replay_calls -= usize::from(call.has_replay());
         let is_turned_away = |it: &Verdict| matches!(it, Verdict::Unavailable(_));
         let saturated = match &outcome {
             Outcome::Whole(verdict) => is_turned_away(verdict),

@@ -91,9 +91,12 @@ impl Breaker {
         }
     }
 
-    /// Whether one more call leaves a `share`th of them free.
-    pub fn leaves_free(&self, share: usize) -> bool {
-        self.in_flight < self.allowed - self.allowed / share
+    pub fn in_flight(&self) -> usize {
+        self.in_flight
+    }
+
+    pub fn allowed(&self) -> usize {
+        self.allowed
     }
 
     pub fn deadlines(&self) -> [Option<Time>; 2] {

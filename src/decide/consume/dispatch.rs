@@ -29,6 +29,12 @@ pub struct Call {
     pub(super) exclusive: bool,
 }
 
+impl Call {
+    pub(super) fn has_replay(&self) -> bool {
+        self.tickets.iter().any(|it| matches!(it.slot, Slot::Inbox(_)))
+    }
+}
+
 impl Engine {
     /// Does all that needs no call, and returns the next call that may begin. A gate makes none.
     pub fn next_call(&mut self, now: Time) -> Option<Call> {
@@ -62,7 +68,9 @@ impl Engine {
                 entry.trouble.iter_mut().for_each(|trouble| trouble.begin(&self.breaker, has_health_url));
             }
         }
-        Some(Call { number: self.breaker.begin(exclusive), tickets, began: now, exclusive })
+        let call = Call { number: self.breaker.begin(exclusive), tickets, began: now, exclusive };
+        self.replay_calls += usize::from(call.has_replay());
+        Some(call)
     }
 
     pub fn deliveries<'a>(&'a self, call: &'a Call) -> impl Iterator<Item = Delivery<'a>> + Clone {
@@ -107,13 +115,15 @@ impl Engine {
     }
 
     fn next_ticket(&mut self, now: Time) -> Option<Ticket> {
+        let for_replays = self.breaker.allowed() - self.breaker.allowed() / LIVE_RESERVE;
         if !self.ready_replays.is_empty()
-            && (self.is_gate() || self.dice.u64(..REPLAY_SHARE) == 0 && self.has_live_waiting())
+            && (self.is_gate()
+                || self.replay_calls < for_replays && self.dice.u64(..REPLAY_SHARE) == 0 && self.has_live_waiting())
         {
             return self.ready_replays.pop_front();
         }
         let live = self.flood.allows(now).then(|| self.ready.pop_front().or_else(|| self.next_arrival(now)));
-        live.flatten().or_else(|| self.ready_replays.pop_front_if(|_| self.breaker.leaves_free(LIVE_RESERVE)))
+        live.flatten().or_else(|| self.ready_replays.pop_front_if(|_| self.breaker.in_flight() < for_replays))
     }
 
     fn has_live_waiting(&self) -> bool {

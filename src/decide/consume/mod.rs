@@ -66,6 +66,8 @@ pub struct Engine {
     open: u64,
     committed: u64,
     breaker: Breaker,
+    /// How many calls in flight carry a replay.
+    replay_calls: usize,
     /// How many records' last verdict was `unavailable`.
     unavailable: usize,
     /// The code of the last failed call, which explains an outage.
@@ -123,6 +125,7 @@ impl Engine {
             open: 1,
             committed: 0,
             breaker: Breaker::new(topology.handler().map_or(1, |it| it.concurrency)),
+            replay_calls: 0,
             unavailable: 0,
             last_code: None,
             flood: FloodGuard::new(topology.flood),
