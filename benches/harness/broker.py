@@ -39,6 +39,8 @@ class Record:
     value: bytes
     key: bytes | None = None
     partition: int = 0
+    timestamp: int = 0  # now
+    headers: list[tuple[str, str | bytes | None]] | None = None
 
 
 class Broker:
@@ -93,7 +95,9 @@ class Broker:
         producer = self.producer({**BULK, **reports})
         queued_bytes = 0
         for count, record in enumerate(records, 1):
-            producer.produce(topic, record.value, record.key, record.partition)
+            producer.produce(
+                topic, record.value, record.key, record.partition, timestamp=record.timestamp, headers=record.headers
+            )
             queued_bytes += len(record.value)
             if count % 50_000 == 0 or queued_bytes > 100_000_000:
                 producer.flush()

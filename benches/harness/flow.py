@@ -19,10 +19,18 @@ from pathlib import Path
 from . import inquest, orders, yardsticks
 from .broker import Broker, local_broker
 from .checks import exit_on_failure, require, wait_for
+from .formats import AVRO, JSON, PROTOBUF, Format
 from .handler import CALLS_IN_FLIGHT, Handler, local_handler
 from .processes import Figures, Process, running
 
 KEYS = 1_000_000
+CHECKS = (
+    {"code": "TOTAL_OUT_OF_RANGE", "require": "value.total_cents >= 0 && value.total_cents <= 5000000"},
+    {"code": "UNSUPPORTED_CURRENCY", "require": 'value.currency in ["EUR", "USD", "GBP"]'},
+    {"code": "BAD_QUANTITY", "require": "value.items.all(item, item.quantity > 0 && item.quantity <= 100)"},
+    {"code": "BAD_POSTCODE", "require": 'value.shipping.country != "DE" || size(value.shipping.postcode) == 5'},
+    {"code": "NO_CUSTOMER", "require": 'key != "" && value.customer_id.startsWith("cus-")'},
+)
 
 
 @dataclass(frozen=True)
@@ -37,16 +45,22 @@ class Workload:
     hot_share: float = 0
     padding: int = 0
     peer_tuning: tuple[str, ...] = ()
+    form: Format = JSON
+    checks: tuple[dict[str, str], ...] = ()
 
     @property
     def poison(self) -> int:
         return len(range(0, self.records, self.poison_every)) if self.poison_every else 0
 
 
-GATES = ("streams", "spring", "java-loop", "floor")
+JAVA_GATES = ("streams", "spring", "java-loop")
+GATES = (*JAVA_GATES, "floor")
 PARALLEL = ("parallel-consumer",)
 WORKLOADS = {
     "gate": Workload(6_000_000, GATES),
+    "gate-avro": Workload(6_000_000, JAVA_GATES, form=AVRO),
+    "gate-protobuf": Workload(6_000_000, JAVA_GATES, form=PROTOBUF),
+    "gate-checks": Workload(6_000_000, (), checks=CHECKS),
     "storm": Workload(3_000_000, GATES, poison_every=1, ordering="none"),
     "http": Workload(1_200_000, (*PARALLEL, "floor"), "record"),
     "http-slow": Workload(240_000, (*PARALLEL, "floor"), "record", delay_ms=5),
@@ -92,7 +106,7 @@ class Trial:
 
     def _start_gate(self) -> AbstractContextManager[Process]:
         if self.who == "inquest":
-            return self._start_inquest(inquest.gate(f"{self.name}.out"))
+            return self._start_inquest({**inquest.gate(f"{self.name}.out", self.work.form), "checks": self.work.checks})
         if self.who == "floor":
             settings = os.environ.get("FLOOR_SETTINGS", "").split()
             return running(self.who, [yardsticks.floor("gate"), *self._job(), *settings])
@@ -112,7 +126,7 @@ class Trial:
         return running(self.who, [*yardsticks.peer(self.who, self.work.peer_tuning), *self._job(), url, threads])
 
     def _job(self) -> list[str]:
-        return [self.broker.address, self.source, self.name, str(orders.SCHEMA)]
+        return [self.broker.address, self.source, self.name, yardsticks.schema(self.work.form)]
 
     def _committed(self) -> int:
         return self.broker.committed(self.name, self.source)
@@ -145,6 +159,7 @@ def compare(title: str, broker: Broker, options: argparse.Namespace) -> dict[str
         seed=options.seed,
         hot_share=work.hot_share,
         padding=work.padding,
+        form=work.form,
     )
     source = f"{title}-{inquest.unique_name()}"
     broker.create(source, work.partitions)

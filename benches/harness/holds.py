@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from . import inquest, orders
 from .broker import Broker, Record, local_broker
 from .checks import exit_on_failure, require, wait_for
+from .formats import JSON
 from .handler import local_handler
 from .parts import parse_options
 
@@ -40,7 +41,7 @@ class Gate:
 
 def one_order_each(keys: int, *, poison: bool) -> Iterator[Record]:
     for key, value in enumerate(orders.values(random.Random(1), keys)):
-        yield Record(orders.poisoned(value) if poison else value, b"account-%d" % key, key % PARTITIONS)
+        yield Record(JSON.poison(value) if poison else value, b"account-%d" % key, key % PARTITIONS)
 
 
 def other_orders(count: int) -> Iterator[Record]:
@@ -117,7 +118,7 @@ def live_rate(broker: Broker, values: list[bytes]) -> float:
 
 def drain_rate(broker: Broker, followers: list[bytes]) -> tuple[float, float]:
     """The rate, and the seconds from the approval to the last delivery."""
-    chain = [orders.poisoned(followers[0]), *followers]
+    chain = [JSON.poison(followers[0]), *followers]
     with local_handler() as handler:
         topology = fill_one_key(broker, handler.url("record"), chain)
         with topology.run() as process:

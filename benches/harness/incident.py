@@ -8,32 +8,23 @@ import contextlib
 import json
 import os
 import re
-import shutil
 import subprocess
 import time
 import urllib.request
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from . import inquest, latency, orders
+from . import inquest, latency, orders, yardsticks
 from .broker import Broker, local_broker
 from .checks import RunError, exit_on_failure, require, wait_for
 from .handler import Handler, local_handler
 from .parts import parse_options
-from .processes import Process, free_port, scratch
+from .processes import Process, free_port, scratch, timed
 
 CASES = 400_000
 PARTITIONS = 6
 PATIENCE = 1800
 UNLIMITED_RATE = 10_000_000
-KCAT_TUNING = ("fetch.wait.max.ms=10", "queued.min.messages=10000000", "queued.max.messages.kbytes=2097151")
-
-
-def timed(action: Callable[[], object]) -> float:
-    start = time.monotonic()
-    action()
-    return time.monotonic() - start
 
 
 @dataclass
@@ -79,9 +70,8 @@ class Incident:
 
     def pile_up(self, consumer: Process) -> None:
         consumer.await_progress(self.topology.committed, self.total)
-        kcat = ["kcat", "-C", "-e", "-q", "-b", self.topology.broker.address, "-t", f"{self.topology.name}.dlq"]
-        kcat += ["-f", "%h%s\n", *(f"-X{it}" for it in KCAT_TUNING)]
-        reads = [timed(lambda: subprocess.run(kcat, stdout=subprocess.DEVNULL, check=True)) for _ in range(3)]
+        address, topic = self.topology.broker.address, f"{self.topology.name}.dlq"
+        reads = [timed(lambda: yardsticks.kcat(address, topic)) for _ in range(3)]
         self.note("one read", min(reads), "s")
 
     def triage(self) -> None:
@@ -184,7 +174,7 @@ PARTS = {"backlog": backlog, "live": live_traffic}
 def main() -> None:
     options = parse_options(__doc__, PARTS, "cases")
     inquest.binary()
-    require(shutil.which("kcat"), "kcat was not found: install it")
+    yardsticks.require_kcat()
 
     with local_broker() as broker:
         results = {part: PARTS[part](broker, options.scale) for part in options.parts}

@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from . import ROOT, orders
+from . import ROOT
 from .broker import Broker, Record
 from .checks import RunError, require, wait_for
+from .formats import JSON, Format
 from .handler import CALLS_IN_FLIGHT
 from .processes import Process, running, scratch
 
@@ -31,8 +32,9 @@ def unique_name() -> str:
     return f"run{uuid.uuid4().hex[:8]}"
 
 
-def gate(output: str) -> Json:
-    return {"payload": {"format": "json", "schema": str(orders.SCHEMA)}, "output": {"topic": output}}
+def gate(output: str, form: Format = JSON) -> Json:
+    message = {"message": form.message} if form.message else {}
+    return {"payload": {"format": form.name, "schema": str(form.schema), **message}, "output": {"topic": output}}
 
 
 def sidecar(url: str, protocol: str = "record") -> Json:

@@ -1,16 +1,13 @@
-"""Made-up orders of about 450 bytes. One in the currency XXX is poison."""
+"""Made-up orders of about 450 bytes as JSON."""
 
-import json
 import random
 from collections.abc import Iterator
 
-from . import BENCHES
 from .broker import Record
+from .formats import JSON, Format
 
-SCHEMA = BENCHES / "order.schema.json"
 
-
-def order(dice: random.Random, padding: int = 0) -> bytes:
+def order(dice: random.Random, padding: int = 0, form: Format = JSON) -> bytes:
     """`padding` adds that many bytes, which lz4 cannot shrink."""
     items = [
         {"sku": f"SKU-{dice.randrange(10**6):06}", "quantity": dice.randint(1, 9), "price_cents": dice.randrange(10**5)}
@@ -30,16 +27,12 @@ def order(dice: random.Random, padding: int = 0) -> bytes:
         },
         "note": dice.randbytes(32 + padding // 2).hex(),
     }
-    return json.dumps(fields, separators=(",", ":")).encode()
+    return form.encode(fields)
 
 
-def poisoned(value: bytes) -> bytes:
-    return value.replace(b'"EUR"', b'"XXX"')
-
-
-def values(dice: random.Random, count: int, padding: int = 0) -> Iterator[bytes]:
+def values(dice: random.Random, count: int, padding: int = 0, form: Format = JSON) -> Iterator[bytes]:
     """`count` good orders, from a pool so large that no batch holds one twice."""
-    pool = [order(dice, padding) for _ in range(min(count, 500 if padding else 50_000))]
+    pool = [order(dice, padding, form) for _ in range(min(count, 500 if padding else 50_000))]
     return (pool[number % len(pool)] for number in range(count))
 
 
@@ -52,10 +45,11 @@ def stream(
     seed: int,
     hot_share: float = 0,
     padding: int = 0,
+    form: Format = JSON,
 ) -> Iterator[Record]:
     """`count` orders over `keys` keys, of which one takes `hot_share`. Exactly one in `poison_every` is poison."""
     dice = random.Random(seed)
-    for number, value in enumerate(values(dice, count, padding)):
+    for number, value in enumerate(values(dice, count, padding, form)):
         poison = poison_every and number % poison_every == 0
         key = 0 if hot_share and dice.random() < hot_share else dice.randrange(keys)
-        yield Record(poisoned(value) if poison else value, b"customer-%d" % key, key % partitions)
+        yield Record(form.poison(value) if poison else value, b"customer-%d" % key, key % partitions)

@@ -27,6 +27,12 @@ def free_port() -> int:
             return port
 
 
+def timed(action: Callable[[], object]) -> float:
+    start = time.monotonic()
+    action()
+    return time.monotonic() - start
+
+
 @dataclass
 class Figures:
     rate: float
