@@ -4,6 +4,8 @@
 #   echo 'ada:{"order_id":"1","currency":"GBP","total_cents":950}' | kcat -P -K: -b 127.0.0.1:9092 -t orders
 #   docker compose exec inquest inquest cases key ada
 #   CURRENCIES=EUR,USD,GBP docker compose up --detach billing   # ships the fix
+#
+# The dashboard is at http://127.0.0.1:3000, and the alerts are at http://127.0.0.1:9090/alerts.
 name: inquest
 
 services:
@@ -69,3 +71,24 @@ services:
         condition: service_completed_successfully
       billing:
         condition: service_started
+
+  prometheus:
+    image: prom/prometheus:v3.5.0
+    ports:
+      - 127.0.0.1:9090:9090
+    volumes:
+      - ./deploy/prometheus:/etc/prometheus:ro
+
+  grafana:
+    image: grafana/grafana:11.6.0
+    ports:
+      - 127.0.0.1:3000:3000
+    environment:
+      GF_AUTH_ANONYMOUS_ENABLED: "true" # as a viewer
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/inquest.json
+    volumes:
+      - ./deploy/grafana/datasources.yaml:/etc/grafana/provisioning/datasources/inquest.yaml:ro
+      - ./deploy/grafana/dashboards.yaml:/etc/grafana/provisioning/dashboards/inquest.yaml:ro
+      - ./deploy/grafana/inquest.json:/etc/grafana/dashboards/inquest.json:ro
+    depends_on: [prometheus]

@@ -1,0 +1,10 @@
+name: billing
+kafka:
+  bootstrap.servers: ${KAFKA_BROKERS:-kafka:9092}
+source:
+  topics: [orders]
+  start: earliest
+ordering: hold
+handler:
+  url: http://127.0.0.1:8080/orders
+  health: http://127.0.0.1:8080/health
