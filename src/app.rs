@@ -81,6 +81,7 @@ pub fn serve(shared: &Shared, roles: &[Role]) -> Result<()> {
             std::thread::Builder::new().name(format!("{role:?}").to_lowercase()).spawn_scoped(scope, move || {
                 let _guard = StopOnExit(&shared.stop);
                 match role {
+                    Role::Consumer if shared.site.topology.is_watching() => worker::import::run(shared),
                     Role::Consumer => worker::consume::run(shared),
                     Role::Controller => worker::controller::run(shared),
                     Role::Redrive => worker::redrive::run(shared),

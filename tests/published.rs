@@ -60,8 +60,8 @@ fn every_example_topology_passes_the_check() {
 
 #[test]
 fn example_records_take_their_routes_and_a_wrong_one_is_named() {
-    for name in ["topologies/gate.yaml", "topologies/payments.yaml"] {
-        let done = inquest(&["test", name]);
+    for name in ["gate", "payments", "avro", "protobuf", "watch"] {
+        let done = inquest(&["test", &format!("topologies/{name}.yaml")]);
         assert!(done.status.success(), "{}", String::from_utf8_lossy(&done.stdout));
     }
     let file = tempfile::NamedTempFile::new().unwrap();

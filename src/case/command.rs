@@ -166,9 +166,12 @@ pub struct Mending {
     pub select: Select,
     /// A JSON Patch (RFC 6902) for each original value.
     pub patch: Option<Value>,
-    /// The new value: text is taken as it is, and anything else as JSON.
+    /// The new value: text is taken as it is, and anything else as JSON. Avro and Protobuf are given as JSON.
     pub payload: Option<Value>,
+    /// The new value's exact bytes.
     pub payload_base64: Option<String>,
+    /// Encode with this schema of the registry, in place of the record's own.
+    pub schema_id: Option<u32>,
     #[serde(default)]
     pub transform: Transform,
     pub reason: Name,

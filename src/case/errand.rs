@@ -69,8 +69,10 @@ pub struct Errand {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Purpose {
-    /// Bring the records, for a repair.
-    Fetch,
+    /// Bring the records for a repair, and the schema that it names.
+    Fetch {
+        schema_id: Option<u32>,
+    },
     /// Hold them against the schema, and ask the probe, for a plan.
     Examine {
         probe: bool,

@@ -5,14 +5,14 @@ use serde_json::Value;
 
 use crate::model::failure::is_plain_name;
 use crate::model::{Record, format};
-use crate::payload;
+use crate::payload::{Payload, Shape};
 use crate::topology::business::Context;
 
 const HIDDEN: &str = "***";
 
-pub fn mask(record: &Record, business: &Context) -> Record {
+pub fn mask(record: &Record, business: &Context, payload: &Payload) -> Record {
     let hidden = || Bytes::from_static(HIDDEN.as_bytes());
-    let value = record.value.as_deref().map(|bytes| match payload::document(Some(bytes)) {
+    let value = record.value.as_ref().map(|_| match payload.document(record, Shape::Read) {
         Value::Null => hidden(),
         document => format::encode(&mask_json(document, "", business)),
     });
@@ -48,6 +48,6 @@ fn mask_json(value: Value, pointer: &str, business: &Context) -> Value {
 #[test]
 fn the_shape_stays_and_the_content_goes() {
     let record = Record::new("ada", Some(r#"{"to":{"ada@example.com":[1.5,"x",true,null]}}"#.into()));
-    let masked = mask(&record, &Context::default());
+    let masked = mask(&record, &Context::default(), &Payload::default());
     assert_eq!(masked, Record::new(HIDDEN, Some(r#"{"to":{"***0":[0,"***",false,null]}}"#.into())));
 }

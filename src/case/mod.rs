@@ -3,6 +3,7 @@
 pub mod command;
 pub mod docket;
 pub mod errand;
+pub mod foreign;
 pub mod journal;
 pub mod mask;
 pub mod plan;

@@ -323,9 +323,8 @@ impl Terms {
             Refusal::Invalid => Lifted::Invalid,
             Refusal::Duplicate => Lifted::Duplicate,
             Refusal::Achieved => Lifted::Achieved,
-            Refusal::Unreviewed | Refusal::Claimed | Refusal::Settled | Refusal::Blocked | Refusal::Unwritable => {
-                return true;
-            }
+            Refusal::Unreviewed | Refusal::Claimed | Refusal::Settled | Refusal::Blocked => return true,
+            Refusal::OriginUnknown | Refusal::Unwritable => return true,
         };
         !self.include.contains(&lifted)
     }

@@ -46,7 +46,8 @@ impl Received {
                 |name: &str| Select::KEY_FIELDS.contains(&name) || name == "business" || Field::named(name).is_some();
             written.retain(|name, _| !is_hidden(name));
             if let Some(select) = action.select() {
-                let key = select.filter(secret).ok().and_then(|it| it.key);
+                let key = select.filter(secret, &site.topology).ok().and_then(|it| it.key);
+                let key = key.or(select.key.as_ref().map(|text| Field::DecodedKey.conceal(text.trim(), secret)));
                 written.extend(key.map(|hash| ("key_hash".to_owned(), json!(hash))));
                 let business = site.topology.business.conceal(&select.business, secret);
                 written.extend(business.iter().map(|(field, shown)| (field.name().to_owned(), json!(shown))));

@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use super::{Case, Docket};
-use crate::model::envelope::Runtime;
 use crate::model::format::Version;
 use crate::model::letter::{Draft, Writer};
 use crate::model::{Failure, Fault, Layout, Partition, Secret, Time};
+use crate::payload::Part;
 use crate::topology::examples::Example;
 use crate::topology::{Site, Topology};
 
 /// How `example` differs from what it expects. Empty if it does not.
 pub fn rehearse(topology: &Arc<Topology>, example: &Example, now: Time) -> Vec<String> {
+    topology.payload.parts().for_each(Part::rehearse);
     let fault = topology.validate(&example.record).err();
     let route = fault.as_ref().map_or(Example::DELIVERED.to_owned(), |it| it.code.to_string());
     let why = fault.as_ref().map(|it| format!(" ({})", it.message)).unwrap_or_default();
@@ -41,11 +42,7 @@ fn open_case(topology: &Arc<Topology>, example: &Example, fault: Fault, now: Tim
         record: example.record.clone(),
         failure: Some(Failure { fault, attempts: 1, uncertain: false, first_failed_at: now, last_failed_at: now }),
         place: None,
-        runtime: Runtime {
-            consumer: topology.source.group.clone(),
-            handler_version: None,
-            destination: topology.destination.name(),
-        },
+        runtime: topology.runtime(),
         now,
     };
     writer.write(draft, |record| _ = docket.dead_letter(0, record, now));

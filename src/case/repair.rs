@@ -11,7 +11,8 @@ use super::command::Mending;
 use super::triage::Repair;
 use crate::model::failure::capped;
 use crate::model::{Digest, Fault, Record, format};
-use crate::payload;
+use crate::payload::Shape;
+use crate::topology::Topology;
 
 /// One command repairs no more than this, since all of it is held until the commit.
 pub const MOST_CASES: usize = 5000;
@@ -23,32 +24,42 @@ const MOST_COPIES: usize = 8;
 const MOST_NAMED: usize = 100;
 
 #[derive(Debug)]
-pub enum Change {
+pub struct Change {
+    edit: Edit,
+    schema_id: Option<u32>,
+}
+
+#[derive(Debug)]
+enum Edit {
     Patch(Patch),
-    Replace(Bytes),
+    /// To be encoded, where values are.
+    Text(Bytes),
+    Bytes(Bytes),
 }
 
 #[derive(Debug)]
 pub struct Mended {
-    pub value: Bytes,
+    pub record: Record,
     /// From the original to the new value.
     pub diff: Patch,
 }
 
 #[derive(Debug)]
 pub enum Unmendable {
-    NotJson,
-    /// Parsing and printing would change one of its numbers.
+    Undecodable,
+    /// Decoding and encoding would round a number, or drop a field that the schema does not know.
     Inexact,
     /// The operation with this index does not apply.
     Patch(usize),
     Unchanged,
+    /// The new value cannot be encoded.
+    Unfit(String),
     Invalid(Box<Fault>),
 }
 
 impl Change {
     pub fn of(mending: &Mending) -> Result<Self, String> {
-        match (&mending.patch, &mending.payload, &mending.payload_base64) {
+        let edit = match (&mending.patch, &mending.payload, &mending.payload_base64) {
             (Some(patch), None, None) => {
                 let example = r#"[{"op": "replace", "path": "/currency", "value": "EUR"}]"#;
                 let parsed = Patch::deserialize(patch)
@@ -59,43 +70,48 @@ impl Change {
                         "a patch has up to {LARGEST_PATCH} bytes and {MOST_COPIES} copies; send the new value"
                     ));
                 }
-                Ok(Self::Patch(parsed))
+                Ok(Edit::Patch(parsed))
             }
-            (None, Some(Value::String(text)), None) => Ok(Self::Replace(text.clone().into())),
-            (None, Some(json), None) => Ok(Self::Replace(format::encode(json))),
+            (None, Some(Value::String(text)), None) => Ok(Edit::Text(text.clone().into())),
+            (None, Some(json), None) => Ok(Edit::Text(format::encode(json))),
             (None, None, Some(text)) => (base64::engine::general_purpose::STANDARD.decode(text.trim()))
-                .map(|bytes| Self::Replace(bytes.into()))
+                .map(|bytes| Edit::Bytes(bytes.into()))
                 .map_err(|_| "`payload_base64` is not base64; use the standard alphabet, with padding".into()),
             _ => Err("a repair needs exactly one of `patch`, `payload` and `payload_base64`".into()),
-        }
+        };
+        edit.map(|edit| Self { edit, schema_id: mending.schema_id })
     }
 
     /// The result has passed the same check as a fresh record.
-    pub fn apply(
-        &self,
-        record: &Record,
-        validate: impl Fn(&Record) -> Result<(), Box<Fault>>,
-    ) -> Result<Mended, Unmendable> {
-        let original = record.value.as_deref();
-        let before = payload::document(original);
-        let value = match self {
-            Self::Replace(value) => value.clone(),
-            Self::Patch(_) if before.is_null() => return Err(Unmendable::NotJson),
-            Self::Patch(_) if has_long_number(original.unwrap_or_default()) => return Err(Unmendable::Inexact),
-            Self::Patch(patch) => {
+    pub fn apply(&self, record: &Record, topology: &Topology) -> Result<Mended, Unmendable> {
+        let (payload, before) = (&topology.payload, topology.payload.document(record, Shape::Written));
+        let encode = |value: &Value| payload.encode(record, value, self.schema_id).map_err(Unmendable::Unfit);
+        let mended = match &self.edit {
+            Edit::Text(text) if payload.is_encoded() => {
+                encode(&serde_json::from_slice(text).map_err(|_| Unmendable::Unfit("expected JSON".into()))?)?
+            }
+            Edit::Text(value) | Edit::Bytes(value) => Record { value: Some(value.clone()), ..record.clone() },
+            Edit::Patch(_) if before.is_null() => return Err(Unmendable::Undecodable),
+            Edit::Patch(_) if !payload.is_exact(record) => return Err(Unmendable::Inexact),
+            Edit::Patch(patch) => {
                 let mut after = before.clone();
                 json_patch::patch_unsafe(&mut after, patch).map_err(|error| Unmendable::Patch(error.operation))?;
-                if after == before {
+                if after == before && self.schema_id.is_none() {
                     return Err(Unmendable::Unchanged);
                 }
-                format::encode(&after)
+                encode(&after)?
             }
         };
-        if original == Some(&value) {
+        if mended.value == record.value {
             return Err(Unmendable::Unchanged);
         }
-        validate(&Record { value: Some(value.clone()), ..record.clone() }).map_err(Unmendable::Invalid)?;
-        Ok(Mended { diff: json_patch::diff(&before, &payload::document(Some(&value))), value })
+        topology.validate(&mended).map_err(Unmendable::Invalid)?;
+        Ok(Mended { diff: json_patch::diff(&before, &payload.document(&mended, Shape::Written)), record: mended })
+    }
+
+    /// The size of a whole new value.
+    pub fn bytes(&self) -> usize {
+        if let Edit::Text(value) | Edit::Bytes(value) = &self.edit { value.len() } else { 0 }
     }
 }
 
@@ -111,24 +127,18 @@ impl Mended {
 impl std::fmt::Display for Unmendable {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
-            Self::NotJson => write!(f, "its value is not JSON, so no patch applies; give the whole new value"),
-            Self::Inexact => write!(f, "it has a number that a patch would round; give the whole new value"),
+            Self::Undecodable => {
+                write!(f, "its value cannot be decoded, so no patch applies; give the whole new value")
+            }
+            Self::Inexact => {
+                write!(f, "a patch would round a number or drop an unknown field; give the whole new value")
+            }
             Self::Patch(index) => write!(f, "operation {} of the patch does not apply to it", index + 1),
             Self::Unchanged => write!(f, "the repair would change nothing"),
+            Self::Unfit(why) => write!(f, "the new value cannot be encoded: {why}"),
             Self::Invalid(fault) => write!(f, "the new value fails with {}", fault.code),
         }
     }
-}
-
-/// Whether any number in this JSON text would not survive as a 64-bit integer or a double.
-fn has_long_number(json: &[u8]) -> bool {
-    static TOKEN: std::sync::LazyLock<regex::bytes::Regex> = std::sync::LazyLock::new(|| {
-        regex::bytes::Regex::new(r#"(?s-u)"(?:[^"\\]|\\.)*"|-?[0-9][0-9.]*"#).expect("the pattern is fixed")
-    });
-    TOKEN.find_iter(json).filter_map(|it| str::from_utf8(it.as_bytes()).ok()).any(|token| {
-        let significant = token.replace('.', "").trim_matches(['-', '0']).len();
-        !token.starts_with('"') && significant > 15 && token.parse::<i64>().is_err() && token.parse::<u64>().is_err()
-    })
 }
 
 /// Names some repairs, given in the order in which their cases opened.
@@ -149,11 +159,14 @@ mod tests {
     fn patched(original: &str) -> Result<String, String> {
         let patch = Some(json!([{"op": "replace", "path": "/currency", "value": "EUR"}]));
         let change = Change::of(&Mending { patch, ..Mending::default() }).unwrap();
+        let text =
+            "{name: t, kafka: {bootstrap.servers: b}, source: {topics: [s]}, ordering: none, output: {topic: o}}";
+        let topology = Topology::parse(text, &crate::topology::Provided::default()).unwrap();
         let mended = change
-            .apply(&Record::new("k", Some(original.to_owned().into())), |_| Ok(()))
+            .apply(&Record::new("k", Some(original.to_owned().into())), &topology)
             .map_err(|it| it.to_string())?;
         assert_eq!(mended.changed(), ["/currency"]);
-        Ok(String::from_utf8(mended.value.into()).unwrap())
+        Ok(String::from_utf8(mended.record.value.unwrap().into()).unwrap())
     }
 
     #[test]
@@ -169,7 +182,7 @@ mod tests {
             (r#"{"currency":"x","total":1234567890.123456789}"#, "round"),
             (r#"{"currency":"EUR"}"#, "nothing"),
             ("{}", "operation 1"),
-            ("{", "not JSON"),
+            ("{", "cannot be decoded"),
         ] {
             assert!(patched(original).unwrap_err().contains(why), "{original}");
         }

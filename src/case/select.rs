@@ -12,6 +12,7 @@ use super::{Outcome, State};
 use crate::model::business::{Field, Shown};
 use crate::model::report::Refusal;
 use crate::model::{CaseId, Class, Code, KeyHash, Name, Secret, Stage, Time};
+use crate::topology::Topology;
 
 /// A case must be in `ids` or `ranges`, where either is given, and match every other field.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
@@ -59,7 +60,7 @@ pub struct Select {
     pub tier: Option<Name>,
     /// Tied to this incident
     pub incident: Option<Name>,
-    /// The record key, as text
+    /// The record key, as text, or as JSON if it has a schema
     pub key: Option<String>,
     /// The record key, in hexadecimal
     pub key_hex: Option<String>,
@@ -135,13 +136,16 @@ impl Select {
         !self.business.is_empty() || self.key_bytes() != Ok(None)
     }
 
-    pub fn filter(&self, secret: &Secret) -> Result<Filter<'_>, String> {
+    /// Where keys have a schema, `key` is their value.
+    pub fn filter(&self, secret: &Secret, topology: &Topology) -> Result<Filter<'_>, String> {
         if self.ranges.iter().flatten().any(|range| range.from > range.to) {
             return Err("a range ends before it begins; swap `from` and `to`".into());
         }
-        let business =
-            self.business.iter().map(|(&it, text)| (it, text.trim(), it.conceal(text.trim(), secret).to_string()));
-        Ok(Filter { select: self, key: self.key_bytes()?.map(|key| secret.hash(&key)), business: business.collect() })
+        let decoded_key = self.key.as_ref().filter(|_| topology.payload.key.is_some());
+        let key = self.key_bytes()?.filter(|_| decoded_key.is_none()).map(|key| secret.hash(&key));
+        let business = self.business.iter().chain(decoded_key.map(|text| (&Field::DecodedKey, text)));
+        let business = business.map(|(&it, text)| (it, text.trim(), it.conceal(text.trim(), secret).to_string()));
+        Ok(Filter { select: self, key, business: business.collect() })
     }
 
     fn key_bytes(&self) -> Result<Option<Vec<u8>>, &'static str> {

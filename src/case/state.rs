@@ -155,6 +155,9 @@ pub struct Origin {
     /// Credential headers were removed, and a replay lacks them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub redacted: bool,
+    /// It was imported with no origin, so its id is where it was found.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unknown: bool,
 }
 
 /// Where a dead letter begins on the dead-letter topic.

@@ -6,6 +6,7 @@ mod flags;
 mod list_file;
 mod output;
 mod redrive;
+mod scan;
 mod selection;
 mod session;
 mod status;
@@ -40,6 +41,8 @@ enum Command {
         #[arg(long)]
         brokers: Option<String>,
     },
+    /// Show what is in a dead-letter topic that another tool wrote, with no topology and no writes
+    Scan(scan::Scanning),
     /// Check a topology, with no broker
     Check { topology: PathBuf },
     /// Run a topology's example records through its checks and rules, with no broker
@@ -102,6 +105,7 @@ fn run(command: Command) -> Result<()> {
     telemetry::start_logging(if matches!(command, Command::Run { .. }) { "info" } else { "off" });
     match command {
         Command::Demo { brokers } => demo::play(brokers),
+        Command::Scan(scanning) => scanning.run(),
         Command::Check { topology: path } => {
             let topology = yaml_file::topology(&path)?;
             let (sources, destination) = (topology.source.topics.join(", "), topology.destination.name());

@@ -1,22 +1,28 @@
-//! Calls to the application. No redirect is followed, and no proxy setting is read.
+//! Calls to the application and to the schema registry. No redirect is followed, and no proxy setting is read.
 
+mod getter;
 mod pool;
+mod registry;
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http::{Method, Request, StatusCode};
 
+pub use self::getter::Getter;
 use self::pool::{Limits, Pool};
+pub use self::registry::Registry;
 use crate::model::failure::Sign;
 use crate::model::{CaseId, Time};
+use crate::payload::Payload;
 use crate::protocol::answer::{self, Outcome};
 use crate::protocol::{Delivery, Endpoint, batch, probe, record};
 use crate::topology::{Handler, HandlerFormat};
 
 pub struct Caller {
     handler: Handler,
-    is_json: bool,
+    payload: Arc<Payload>,
     calls: (Endpoint, Pool),
     health: Option<(Endpoint, Pool)>,
 }
@@ -36,18 +42,17 @@ pub struct Answered {
 }
 
 impl Caller {
-    pub fn new(handler: &Handler, is_json: bool) -> Result<Self, native_tls::Error> {
+    pub fn new(handler: &Handler, payload: Arc<Payload>) -> Result<Self, native_tls::Error> {
         let (body_wait, body_bytes) = match handler.format {
             // The status is the verdict, so the body is not worth much waiting.
             HandlerFormat::Record => (Duration::from_secs(1), 128 << 10),
             HandlerFormat::Batch => (handler.timeout, 1 << 20),
         };
         let limits = Limits { call: handler.timeout, body_wait, body_bytes };
-        let reach =
-            |url| Pool::new(url, handler.authorities.as_deref(), limits).map(|it| (Endpoint::new(url, handler), it));
+        let reach = |url| Pool::new(url, handler, limits).map(|it| (Endpoint::new(url, handler), it));
         Ok(Self {
             handler: handler.clone(),
-            is_json,
+            payload,
             calls: reach(&handler.url)?,
             health: handler.health.as_ref().map(reach).transpose()?,
         })
@@ -56,10 +61,12 @@ impl Caller {
     pub fn prepare<'d>(&self, deliveries: impl Iterator<Item = Delivery<'d>> + Clone) -> Prepared {
         let endpoint = &self.calls.0;
         match (self.handler.format, deliveries.clone().next()) {
-            (HandlerFormat::Record, Some(delivery)) => Prepared::Record(record::call(endpoint, delivery, self.is_json)),
+            (HandlerFormat::Record, Some(delivery)) => {
+                Prepared::Record(record::call(endpoint, delivery, &self.payload, self.handler.decode))
+            }
             _ => {
                 let ids = deliveries.clone().map(|delivery| delivery.id()).collect();
-                Prepared::Batch(batch::request(endpoint, deliveries, self.is_json), ids)
+                Prepared::Batch(batch::request(endpoint, deliveries, &self.payload), ids)
             }
         }
     }

@@ -17,7 +17,7 @@ use tokio::time::timeout_at;
 use crate::model::Time;
 use crate::model::failure::Sign;
 use crate::protocol::answer::Reply;
-use crate::topology::Url;
+use crate::topology::{Handler, Identity, Url};
 
 /// Shorter than common servers' keep-alive. One that closes as we send would make the call uncertain.
 const LONGEST_IDLE: Duration = Duration::from_millis(1500);
@@ -41,9 +41,13 @@ pub(super) struct Pool {
 }
 
 impl Pool {
-    pub fn new(url: &Url, authorities: Option<&str>, limits: Limits) -> Result<Self, native_tls::Error> {
+    pub fn new(url: &Url, handler: &Handler, limits: Limits) -> Result<Self, native_tls::Error> {
         let connector = || {
             let mut builder = native_tls::TlsConnector::builder();
+            let authorities = handler.authorities.as_deref();
+            if let Some(Identity { certificate, key }) = &handler.identity {
+                builder.identity(native_tls::Identity::from_pkcs8(certificate.as_bytes(), key.as_bytes())?);
+            }
             builder.disable_built_in_roots(authorities.is_some());
             for authority in native_tls::Certificate::stack_from_pem(authorities.unwrap_or_default().as_bytes())? {
                 builder.add_root_certificate(authority);

@@ -75,7 +75,7 @@ impl Cluster {
     pub fn topics(&self, names: &[Name]) -> Result<Vec<Option<TopicInfo>>> {
         let c_names = names.iter().map(|name| native::c_string(name)).collect::<Result<Vec<_>>>()?;
         let mut pointers: Vec<_> = c_names.iter().map(|name| name.as_ptr()).collect();
-        let client = self.probe.client().native_ptr();
+        let client = self.native();
         let failed = |why: String| Error::new("look up topics", self.last_error().unwrap_or(why));
         let no_answer = || failed("the broker did not answer".into());
         // SAFETY: each object is freed before the client, and all that is read belongs to the event.
@@ -223,6 +223,10 @@ impl Cluster {
         Ok(members.map(|it| (it.id().to_owned(), it.client_host().trim_start_matches('/').to_owned())).collect())
     }
 
+    pub(super) fn native(&self) -> *mut rd::rd_kafka_t {
+        self.probe.client().native_ptr()
+    }
+
     fn explain<T>(&self, action: &str, result: KafkaResult<T>) -> Result<T> {
         match (result, self.last_error()) {
             (Err(_), Some(cause)) => Err(Error::new(action, cause)),
@@ -245,7 +249,7 @@ fn options() -> AdminOptions {
     AdminOptions::new().request_timeout(Some(PATIENCE * 3)).operation_timeout(Some(PATIENCE * 2))
 }
 
-fn list(partitions: &[Partition]) -> TopicPartitionList {
+pub(super) fn list(partitions: &[Partition]) -> TopicPartitionList {
     let mut list = TopicPartitionList::with_capacity(partitions.len());
     for partition in partitions {
         list.add_partition(&partition.topic, partition.number);

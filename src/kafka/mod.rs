@@ -16,6 +16,7 @@ mod message;
 mod native;
 mod producer;
 mod reader;
+mod readers;
 
 pub use cluster::{Cluster, Committed, NewTopic, TopicInfo};
 pub use config::{Config, check_property};

@@ -23,6 +23,8 @@ pub enum Pacing {
     Tail,
     /// Quick to seek and to find the end.
     Scan,
+    /// The same with larger fetches, for a process that does nothing else.
+    Bulk,
 }
 
 #[derive(Debug)]
@@ -64,15 +66,17 @@ impl Reader {
         let wait = match pacing {
             Pacing::Watch => "500",
             Pacing::Tail => "100",
-            Pacing::Scan => "5",
+            Pacing::Scan | Pacing::Bulk => "5",
         };
+        let (queued_kib, fetch_bytes) =
+            if matches!(pacing, Pacing::Bulk) { ("32768", "8388608") } else { ("3072", "1048576") };
         let tuning = [
             ("fetch.wait.max.ms", wait),
             ("fetch.queue.backoff.ms", "2"),
             ("fetch.error.backoff.ms", "20"),
-            ("queued.max.messages.kbytes", "3072"),
+            ("queued.max.messages.kbytes", queued_kib),
             ("queued.min.messages", "16384"),
-            ("fetch.max.bytes", "1048576"),
+            ("fetch.max.bytes", fetch_bytes),
         ];
         let config = config.client(&tuning, &[("enable.partition.eof", "true")]);
         let client = Client::new(rd::rd_kafka_type_t::RD_KAFKA_CONSUMER, &config, 0)?;

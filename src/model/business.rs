@@ -25,10 +25,12 @@ pub enum Field {
     Amount,
     Currency,
     Deadline,
+    /// A key that has a schema, as its value.
+    DecodedKey,
 }
 
 impl Field {
-    pub const NAMED: [(Self, &str); 13] = [
+    pub const NAMED: [(Self, &str); 14] = [
         (Self::MessageType, "message_type"),
         (Self::MessageId, "message_id"),
         (Self::OperationId, "operation_id"),
@@ -42,6 +44,7 @@ impl Field {
         (Self::Amount, "amount"),
         (Self::Currency, "currency"),
         (Self::Deadline, "deadline"),
+        (Self::DecodedKey, "decoded_key"),
     ];
 
     pub fn name(self) -> &'static str {
@@ -54,7 +57,13 @@ impl Field {
 
     /// What stands for a restricted value. Equal values of different fields do not show as equal.
     pub fn conceal(self, value: &str, secret: &Secret) -> KeyHash {
-        secret.sign(format!("{}={value}", self.name()).as_bytes())
+        // However a key's JSON was spaced or ordered when it was typed, it is the same key.
+        let json = (self == Self::DecodedKey).then(|| serde_json::from_str::<serde_json::Value>(value).ok()).flatten();
+        let sorted = json.filter(|it| it.is_object() || it.is_array()).map(|mut it| {
+            it.sort_all_objects();
+            it.to_string()
+        });
+        secret.sign(format!("{}={}", self.name(), sorted.as_deref().unwrap_or(value)).as_bytes())
     }
 }
 

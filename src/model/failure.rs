@@ -174,6 +174,8 @@ pub enum Stage {
     Output,
     /// An operator moved it by hand.
     Operator,
+    /// Another tool dead-lettered it.
+    Imported,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use bytes::Bytes;
 
-use super::envelope::{Amendment, Chunk, Envelope, Held, Runtime, Source};
+use super::envelope::{Amendment, Chunk, Envelope, Held, Imported, Runtime, Source};
 use super::format::{self, FormatError, Version};
 use super::hash::Suffix;
 use super::{CaseId, Digest, Failure, Headers, Name, Partition, Place, Record, Secret, Time};
@@ -46,6 +46,11 @@ impl Writer {
     pub fn write(&mut self, draft: Draft<'_>, emit: impl FnMut(Record)) {
         let (envelope, original) = self.describe(draft);
         self.post(envelope, &original, emit);
+    }
+
+    pub fn write_imported(&mut self, draft: Draft<'_>, imported: Imported, emit: impl FnMut(Record)) {
+        let (envelope, original) = self.describe(draft);
+        self.post(Envelope { imported: Some(Box::new(imported)), ..envelope }, &original, emit);
     }
 
     /// `draft` has the repaired record. Returns what its keys are made from: the suffix, and how many chunks.
@@ -120,6 +125,7 @@ impl Writer {
             place,
             runtime,
             repair: None,
+            imported: None,
             correlation_id: correlation_id(&record.headers),
             trace_id: traceparent(&record.headers).map(|it| it[3..35].to_owned()),
             redacted_headers,
@@ -178,6 +184,12 @@ pub fn envelope_of(record: &Record) -> Result<Envelope, FormatError> {
         Some((ENVELOPE_HEADER, Some(json))) => format::decode(json),
         _ => Err(FormatError::Foreign),
     }
+}
+
+/// Enough of the original to tell its schemas by, if `record` is the first of a dead letter.
+pub fn front_of(record: &Record) -> Record {
+    let key = record.headers.iter().filter(|(name, _)| *name == KEY_HEADER).last().and_then(|it| it.1);
+    Record { key: key.map(Bytes::copy_from_slice), ..record.clone() }
 }
 
 /// A dead letter being put together from its records.
@@ -286,7 +298,7 @@ mod tests {
     use crate::model::record::tests::{any_record, seeded};
 
     fn written(record: Record, limit: usize) -> Vec<Record> {
-        let runtime = Runtime { consumer: "billing".into(), handler_version: None, destination: "out".into() };
+        let runtime = Runtime::default();
         let partition = &Partition::new("orders", 3);
         let draft = Draft { partition, partitions: 4, record, failure: None, place: None, runtime, now: Time(0) };
         let mut records = Vec::new();

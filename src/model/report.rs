@@ -147,6 +147,8 @@ pub enum Refusal {
     Blocked,
     /// The dead letter is missing, damaged or altered.
     Unreadable,
+    /// It was imported, and did not come from a known place in one of the sources.
+    OriginUnknown,
     /// The source topic would not accept the record.
     Unwritable,
 }

@@ -86,6 +86,9 @@ impl Flow {
             Self::Paused { reason: Pause::Operator, by } => {
                 format!("operator {} paused it; `inquest consumer resume` ends that", by.as_deref().unwrap_or("?"))
             }
+            Self::Paused { reason: Pause::Registry, by } => {
+                format!("outage: records wait for the schema registry: {}", by.as_deref().unwrap_or("?"))
+            }
             Self::Paused { by, .. } => {
                 format!("outage: the handler is probed, and last failed with {}", by.as_deref().unwrap_or("?"))
             }
@@ -111,6 +114,8 @@ impl Flow {
 #[serde(rename_all = "snake_case")]
 pub enum Pause {
     Outage,
+    /// The schema registry is down, or refuses us.
+    Registry,
     Flood,
     Operator,
     Gap,
@@ -119,7 +124,7 @@ pub enum Pause {
 }
 
 impl Pause {
-    pub const ALL: [Self; 5] = [Self::Outage, Self::Flood, Self::Operator, Self::Gap, Self::Kafka];
+    pub const ALL: [Self; 6] = [Self::Outage, Self::Registry, Self::Flood, Self::Operator, Self::Gap, Self::Kafka];
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

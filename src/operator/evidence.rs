@@ -23,6 +23,10 @@ impl Casebook<'_> {
     pub fn evidence(inquirer: &mut Inquirer, cases: &[Case], exhibit: fn(&Case) -> Exhibit) -> Result<Vec<Found>> {
         let (erased, kept): (Vec<_>, Vec<_>) = cases.iter().partition(|case| case.erased);
         let mut found = inquirer.fetch(kept.iter().map(|case| (case.id.clone(), exhibit(case))).collect())?;
+        // The bytes can be shown without their schemas.
+        if let Err(error) = inquirer.learn(&found, None) {
+            tracing::warn!(%error, "values are not decoded");
+        }
         found.extend(erased.iter().map(|it| Found {
             id: it.id.clone(),
             exhibit: exhibit(it),

@@ -4,6 +4,7 @@ mod evidence;
 mod index;
 mod query;
 mod reconcile;
+pub mod scan;
 mod status;
 
 use std::cell::OnceCell;

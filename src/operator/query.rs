@@ -91,8 +91,11 @@ impl<'a> Casebook<'a> {
         mut take: impl FnMut(Halves<'_>, i64, Passed) -> Result<ControlFlow<()>>,
     ) -> Result<Kinds> {
         let secret = if select.needs_secret() { self.operator.secret()? } else { Secret([0; 16]) };
-        let (filter, urgency, db) =
-            (select.filter(&secret).map_err(|why| anyhow!(why))?, self.urgency(), &self.index.db);
+        let (filter, urgency, db) = (
+            select.filter(&secret, &self.operator.topology).map_err(|why| anyhow!(why))?,
+            self.urgency(),
+            &self.index.db,
+        );
         let (named, mut kinds) = (self.openings(select)?, Kinds::default());
         let (condition, value) = match (named.filter(|_| select.ranges.is_none()), filter.key) {
             (Some(openings), _) => {

@@ -15,6 +15,7 @@ use super::answer::{self, Detail, Outcome, Reply};
 use super::{Delivery, Endpoint};
 use crate::model::failure::VerdictKind;
 use crate::model::{CaseId, Verdict, format};
+use crate::payload::{Payload, Shape};
 use crate::topology::Handler;
 
 /// The body of a call in the batch format.
@@ -37,7 +38,7 @@ pub struct Entry<'a> {
     /// The number of the repair, where the value is not the original.
     #[serde(skip_serializing_if = "Option::is_none")]
     repair: Option<u32>,
-    /// Null for a null key, and where `key_base64` is present.
+    /// Decoded, if keys have a schema. Null for a null key, and where `key_base64` is present.
     key: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     key_base64: Option<String>,
@@ -63,11 +64,11 @@ struct Header<'a> {
     value_base64: Option<String>,
 }
 
-/// With `is_json`, every value must have passed the payload check: it is copied in as it is.
+/// Every value must have passed the payload check: JSON is copied in as it is.
 pub fn request<'a>(
     endpoint: &Endpoint,
     deliveries: impl Iterator<Item = Delivery<'a>> + Clone,
-    is_json: bool,
+    payload: &Payload,
 ) -> Request<Bytes> {
     let mut body = Vec::with_capacity(deliveries.clone().map(|it| it.record.size() + 192).sum());
     let mut identity = Vec::new();
@@ -76,8 +77,10 @@ pub fn request<'a>(
         body.extend((index > 0).then_some(b','));
         identity.clear();
         delivery.write_idempotency_key(&mut identity);
-        format::encode_into(&mut body, &entry(delivery, str::from_utf8(&identity).unwrap_or_default(), is_json));
-        if let (true, Some(json)) = (is_json, &delivery.record.value) {
+        let (key, json) = (payload.key_text(delivery.record), payload.text(delivery.record, Shape::Read));
+        let identity = str::from_utf8(&identity).unwrap_or_default();
+        format::encode_into(&mut body, &entry(delivery, identity, key.as_deref(), json.is_some()));
+        if let Some(json) = &json {
             // `value` is the last field. Splicing spares a second parse, and keeps every digit.
             body.truncate(body.len() - "null}".len());
             body.extend_from_slice(json);
@@ -90,9 +93,14 @@ pub fn request<'a>(
     request
 }
 
-fn entry<'a>(delivery: Delivery<'a>, idempotency_key: &'a str, is_json: bool) -> Entry<'a> {
+fn entry<'a>(
+    delivery: Delivery<'a>,
+    idempotency_key: &'a str,
+    decoded_key: Option<&'a str>,
+    is_json: bool,
+) -> Entry<'a> {
     let record = delivery.record;
-    let (key, key_base64) = text_or_base64(record.key.as_deref());
+    let (key, key_base64) = text_or_base64(decoded_key.map(str::as_bytes).or(record.key.as_deref()));
     let header = |(name, value)| {
         let (value, value_base64) = text_or_base64(value);
         Header { name: String::from_utf8_lossy(name), name_base64: text_or_base64(Some(name)).1, value, value_base64 }

@@ -4,7 +4,7 @@ pub mod answer;
 pub mod batch;
 pub mod probe;
 pub mod record;
-mod scrub;
+pub mod scrub;
 
 use bytes::Bytes;
 use http::header::{HOST, HeaderValue};

@@ -11,6 +11,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use super::{Delivery, Endpoint, ascii};
 use crate::model::Time;
 use crate::model::letter::traceparent;
+use crate::payload::{Payload, Shape};
 
 const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 const OMITTED: HeaderName = HeaderName::from_static("inquest-omitted");
@@ -26,10 +27,13 @@ pub struct Call {
     pub lean: Option<Box<Request<Bytes>>>,
 }
 
-pub fn call(endpoint: &Endpoint, delivery: Delivery<'_>, is_json: bool) -> Call {
-    let mut request = core(endpoint, delivery, is_json);
+/// With `decode`, the key and the value go as their schemas read them.
+pub fn call(endpoint: &Endpoint, delivery: Delivery<'_>, payload: &Payload, decode: bool) -> Call {
     let record = delivery.record;
-    let key = record.key.as_deref().map(encoded);
+    let json = (decode || payload.is_plain_json()).then(|| payload.text(record, Shape::Read)).flatten();
+    let mut request = core(endpoint, delivery, json);
+    let key = decode.then(|| payload.key_text(record)).flatten();
+    let key = key.as_ref().map(String::as_bytes).or(record.key.as_deref()).map(encoded);
     let key_bytes = key.as_ref().map_or(0, HeaderValue::len);
     let (mut bytes, mut count) = (key_bytes, 0);
     for (name, value) in record.headers.iter() {
@@ -54,7 +58,7 @@ pub fn call(endpoint: &Endpoint, delivery: Delivery<'_>, is_json: bool) -> Call 
 }
 
 /// All but the key and the record's own headers. The values share one allocation.
-fn core(endpoint: &Endpoint, delivery: Delivery<'_>, is_json: bool) -> Request<Bytes> {
+fn core(endpoint: &Endpoint, delivery: Delivery<'_>, json: Option<Bytes>) -> Request<Bytes> {
     let mut text = Vec::with_capacity(delivery.partition.topic.len() + 96);
     let mut piece = |write: &dyn Fn(&mut Vec<u8>)| -> Range<usize> {
         let start = text.len();
@@ -69,14 +73,15 @@ fn core(endpoint: &Endpoint, delivery: Delivery<'_>, is_json: bool) -> Request<B
     let (identity, topic) = (ascii(text.slice(identity)), ascii(text.slice(..delivery.partition.topic.len())));
 
     let record = delivery.record;
-    let mut request = endpoint.request(Method::POST, record.value.clone().unwrap_or_default(), 12);
+    let content_type = if json.is_some() { "application/json" } else { "application/octet-stream" };
+    let mut request = endpoint.request(Method::POST, json.or_else(|| record.value.clone()).unwrap_or_default(), 12);
+    let is_empty = request.body().is_empty();
     let headers = request.headers_mut();
     macro_rules! set {
         ($name:literal, $value:expr) => {
             headers.insert(const { HeaderName::from_static($name) }, $value)
         };
     }
-    let content_type = if is_json { "application/json" } else { "application/octet-stream" };
     headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     set!("ce-specversion", const { HeaderValue::from_static("1.0") });
     set!("ce-type", const { HeaderValue::from_static("inquest.record") });
@@ -101,7 +106,7 @@ fn core(endpoint: &Endpoint, delivery: Delivery<'_>, is_json: bool) -> Request<B
         set!("traceparent", ascii(Bytes::copy_from_slice(context.as_bytes())));
     }
     // hyper sends no length for an empty body, and some servers insist on one for a POST.
-    if record.value.as_ref().is_none_or(Bytes::is_empty) {
+    if is_empty {
         set!("content-length", HeaderValue::from_static("0"));
     }
     request

@@ -85,7 +85,12 @@ fn a_batch_keeps_every_digit_and_only_a_real_answer_counts() {
         let partition = &Partition::new("o", 0);
         let record = &Record::new(&b"\xff"[..], Some("[12345678901234567890123]".into()));
         let delivery = Delivery { partition, record, replay: None, attempt: 1 };
-        let body = batch::request(&Endpoint::new(&handler.url, handler), [delivery; 2].into_iter(), true).into_body();
+        let body = batch::request(
+            &Endpoint::new(&handler.url, handler),
+            [delivery; 2].into_iter(),
+            &crate::payload::Payload::json(),
+        )
+        .into_body();
         assert_eq!(serde_json::from_slice::<Value>(&body).unwrap()["records"][1]["key_base64"], "/w==");
         assert!(body.ends_with(b"\"value\":[12345678901234567890123]}]}"));
 

@@ -13,7 +13,7 @@ use crate::model::business::{Business, Field, Shown, Values};
 use crate::model::failure::capped;
 use crate::model::letter::traceparent;
 use crate::model::{Name, Record, Secret, Time, nearest};
-use crate::payload;
+use crate::payload::{Payload, Shape};
 
 const LONGEST_PUBLIC: usize = 256;
 
@@ -79,8 +79,9 @@ pub struct Context {
 }
 
 impl Context {
-    pub(super) fn compile(settings: Settings, faults: &mut Faults) -> Self {
-        let mut origins = BTreeMap::new();
+    pub(super) fn compile(settings: Settings, has_key_schema: bool, faults: &mut Faults) -> Self {
+        let decoded_key = has_key_schema.then(|| (Field::DecodedKey, Origin { key: true, ..Origin::default() }));
+        let mut origins = BTreeMap::from_iter(decoded_key);
         for (name, origin) in settings.fields {
             let (setting, names) = (child("business.fields", &name), Field::NAMED.map(|it| it.1));
             let Some(field) = Field::named(&name) else {
@@ -118,8 +119,17 @@ impl Context {
     }
 
     /// A field that is missing, or is not what its name says, is left out.
-    pub fn read(&self, record: &Record) -> Values {
-        let document = LazyCell::new(|| payload::document(record.value.as_deref()));
+    pub fn read(&self, record: &Record, payload: &Payload) -> Values {
+        self.read_some(record, payload, |_| true)
+    }
+
+    pub(super) fn read_some(&self, record: &Record, payload: &Payload, is_wanted: impl Fn(Field) -> bool) -> Values {
+        let origins = || self.origins.iter().filter(|(field, _)| is_wanted(**field));
+        let document = LazyCell::new(|| {
+            let tops = origins().filter_map(|(_, it)| it.payload.as_ref()?.split('/').nth(1));
+            let tops: Vec<_> = tops.map(|it| it.replace("~1", "/").replace("~0", "~")).collect();
+            payload.document(record, Shape::Fields(&tops))
+        });
         let read = |(&field, origin): (&Field, &Origin)| {
             let text = match (&origin.header, &origin.payload) {
                 (Some(name), _) if field == Field::TraceId && name.eq_ignore_ascii_case("traceparent") => {
@@ -131,12 +141,12 @@ impl Context {
                     scalar @ (Value::Number(_) | Value::Bool(_)) => scalar.to_string(),
                     Value::Null | Value::Array(_) | Value::Object(_) => return None,
                 },
-                _ if origin.key => text_of(record.key.as_deref()?),
+                _ if origin.key => payload.key_text(record).or_else(|| record.key.as_deref().map(text_of))?,
                 _ => origin.value.clone()?,
             };
             Some((field, origin.normalize(field, text.trim())?))
         };
-        self.origins.iter().filter_map(read).collect()
+        origins().filter_map(read).collect()
     }
 
     pub fn conceal(&self, values: &Values, secret: &Secret) -> Business {

@@ -9,6 +9,7 @@ use super::conditions::Conditions;
 use super::faults::{Faults, child};
 use crate::model::business::Field;
 use crate::model::{Class, Code, Fault, Record, Stage};
+use crate::payload::Payload;
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -64,12 +65,14 @@ impl Checks {
     }
 
     /// The first check that fails. A deletion has nothing to check.
-    pub(super) fn run(&self, record: &Record, business: &Context) -> Result<(), Box<Fault>> {
+    pub(super) fn run(&self, record: &Record, payload: &Payload, business: &Context) -> Result<(), Box<Fault>> {
         if self.is_empty() || record.value.is_none() {
             return Ok(());
         }
-        let scope = self.conditions.scope(record, |_| cel::Value::Null);
-        let message_type = std::cell::LazyCell::new(|| business.read(record).remove(&Field::MessageType));
+        let scope = self.conditions.scope(record, payload, |_| cel::Value::Null);
+        let message_type = std::cell::LazyCell::new(|| {
+            business.read_some(record, payload, |it| it == Field::MessageType).into_values().next()
+        });
         let applies = |it: &&Check| {
             it.message_types.as_ref().is_none_or(|types| types.iter().any(|it| Some(it) == message_type.as_ref()))
         };

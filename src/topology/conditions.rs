@@ -1,15 +1,13 @@
 //! CEL conditions over a record, for checks and for rules.
 
-use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
 use cel::{Env, Program, RuntimeOptions, Value};
 use regex::Regex;
-use serde_json::value::RawValue;
 
 use crate::model::{Record, nearest};
-use crate::payload;
+use crate::payload::{Payload, Shape};
 
 /// Steps of `all`, `exists`, `map` and `filter` in one evaluation.
 const BUDGET: u64 = 10_000;
@@ -71,33 +69,24 @@ impl Conditions {
     }
 
     /// `own` gives the value of each of the set's own variables.
-    pub fn scope(&self, record: &Record, own: impl Fn(&str) -> Value) -> Scope {
+    pub fn scope(&self, record: &Record, payload: &Payload, own: impl Fn(&str) -> Value) -> Scope {
         let lossy = |bytes: Option<&[u8]>| String::from_utf8_lossy(bytes.unwrap_or_default()).into_owned();
         let mut context = cel::Context::with_env(self.env.clone());
         for &name in &self.used {
             let value = match name {
-                "key" => lossy(record.key.as_deref()).into(),
+                "key" => payload.key(record).map_or_else(|| lossy(record.key.as_deref()).into(), from_json),
                 "headers" => {
                     let header = |(name, value)| (lossy(Some(name)).to_lowercase(), lossy(value));
                     record.headers.iter().map(header).collect::<HashMap<_, _>>().into()
                 }
-                "value" => self.value(record.value.as_deref()),
+                "value" => {
+                    from_json(payload.document(record, self.fields.as_deref().map_or(Shape::Read, Shape::Fields)))
+                }
                 _ => own(name),
             };
             context.add_variable_from_value(name, value);
         }
         Scope(context)
-    }
-
-    fn value(&self, json: Option<&[u8]>) -> Value {
-        let some_fields = || {
-            let (wanted, json) = (self.fields.as_ref()?, json.filter(|it| it.len() <= payload::LARGEST_JSON)?);
-            let all: foldhash::HashMap<Cow<'_, str>, &RawValue> = serde_json::from_slice(json).ok()?;
-            let field =
-                |name: &String| Some((name.clone(), from_json(serde_json::from_str(all.get(&**name)?.get()).ok()?)));
-            Some(wanted.iter().filter_map(field).collect::<HashMap<_, _>>().into())
-        };
-        some_fields().unwrap_or_else(|| from_json(payload::document(json)))
     }
 }
 

@@ -10,10 +10,6 @@ use super::faults::{Faults, child};
 use super::settings::{self, Settings};
 use crate::model::nearest;
 
-/// Parts of the public contract that this release does not have. Ignoring one would be unsafe.
-const NOT_BUILT: [&str; 2] = ["operators", "payload.registry"];
-const FORMATS_NOT_BUILT: [&str; 2] = ["avro", "protobuf"];
-
 /// `tree` with its scalars typed by `schema`, which has no `$ref`.
 pub fn typed(tree: Value, schema: &Value, surroundings: &dyn Surroundings, faults: &mut Faults) -> Option<Value> {
     let tree = if tree.is_null() { Value::Object(Map::new()) } else { tree };
@@ -76,9 +72,6 @@ impl Walk<'_> {
             match (schema, nearest(&key, known.iter().copied())) {
                 (Some(_), _) if value.is_null() => {}
                 (Some(schema), _) => kept.extend(self.value(value, schema, &setting).map(|value| (key, value))),
-                (None, _) if NOT_BUILT.contains(&&*setting) => {
-                    self.faults.add(&setting, "this release does not have this setting", "remove it");
-                }
                 (None, Some(name)) => {
                     self.faults.add(&setting, "unknown setting", format!("did you mean `{name}`?"));
                     meant.push(name);
@@ -100,14 +93,6 @@ impl Walk<'_> {
         let lower = text.trim().to_lowercase();
         if words(forms).contains(&&*lower) {
             return Some(lower.into());
-        }
-        if path == "payload.format" && FORMATS_NOT_BUILT.contains(&&*lower) {
-            self.faults.add(
-                path,
-                format!("this release cannot read `{text}`"),
-                "remove `payload` to pass values unread",
-            );
-            return None;
         }
         for form in forms.iter().filter(|form| words(&[form]).is_empty()) {
             if allows(form, "string") {

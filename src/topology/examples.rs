@@ -12,19 +12,21 @@ use crate::model::Record;
 pub struct Settings {
     /// What it shows.
     #[schemars(required)]
-    name: Option<String>,
-    key: Option<String>,
+    pub name: Option<String>,
+    pub key: Option<String>,
     #[serde(default)]
-    headers: BTreeMap<String, String>,
-    /// The value, as text in quotes. Without it the record is a deletion.
-    value: Option<String>,
+    pub headers: BTreeMap<String, String>,
+    /// The value, as text in quotes. For Avro and Protobuf it is JSON. Without it the record is a deletion.
+    pub value: Option<String>,
+    /// The value's exact bytes, in place of `value`.
+    pub value_base64: Option<String>,
     /// `delivered`, or the code of its dead letter.
     #[schemars(required)]
-    route: Option<String>,
+    pub route: Option<String>,
     /// The owner that the rules must give its case.
-    owner: Option<String>,
+    pub owner: Option<String>,
     /// The tier that the rules must give its case.
-    tier: Option<String>,
+    pub tier: Option<String>,
 }
 
 #[derive(Debug)]
@@ -38,10 +40,4 @@ pub struct Example {
 
 impl Example {
     pub const DELIVERED: &str = "delivered";
-
-    pub(super) fn compile(Settings { name, key, headers, value, route, owner, tier }: Settings) -> Option<Self> {
-        let headers = headers.iter().map(|(name, value)| (name.as_bytes(), Some(value.as_bytes()))).collect();
-        let record = Record { key: key.map(Into::into), value: value.map(Into::into), headers, ..Record::default() };
-        Some(Self { name: name?, record, route: route?, owner, tier })
-    }
 }

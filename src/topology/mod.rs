@@ -15,6 +15,7 @@ pub mod recovery;
 pub mod rules;
 pub mod settings;
 pub mod tiers;
+pub mod watch;
 mod yaml;
 
 use std::collections::BTreeMap;
@@ -26,6 +27,8 @@ use std::time::Duration;
 pub use faults::{Fault, Faults};
 pub use settings::{Flood, HandlerFormat, Ordering, Retry, Start, Verify};
 
+use crate::model::business::Values;
+use crate::model::envelope::Runtime;
 use crate::model::failure::VerdictKind;
 use crate::model::{self, Layout, Name, Record, Side, Topic};
 use crate::payload::Payload;
@@ -36,6 +39,8 @@ pub trait Surroundings {
     /// `path` is relative to the topology file.
     fn read(&self, path: &str) -> Result<String, String>;
     fn check_kafka_property(&self, name: &str, value: &str) -> Result<(), PropertyFault>;
+    /// This file holds a credential or a certificate, which may be rotated.
+    fn note_secret(&self, _path: &str) {}
 }
 
 #[derive(Debug)]
@@ -50,7 +55,8 @@ pub struct Topology {
     pub kafka: KafkaProperties,
     pub source: Source,
     pub ordering: Ordering,
-    pub payload: Payload,
+    pub payload: Arc<Payload>,
+    pub registry: Option<Handler>,
     pub checks: checks::Checks,
     pub examples: Vec<examples::Example>,
     pub destination: Destination,
@@ -81,8 +87,22 @@ impl Topology {
 
     /// What a record must pass before it is delivered: its format, its schema, then the checks.
     pub fn validate(&self, record: &Record) -> Result<(), Box<model::Fault>> {
-        self.payload.check(record.value.as_deref())?;
-        self.checks.run(record, &self.business)
+        self.payload.check(record)?;
+        self.checks.run(record, &self.payload, &self.business)
+    }
+
+    pub fn business_of(&self, record: &Record) -> Values {
+        self.business.read(record, &self.payload)
+    }
+
+    /// What every envelope says of the consumer.
+    pub fn runtime(&self) -> Runtime {
+        Runtime { consumer: self.source.group.clone(), destination: self.destination.name(), ..Runtime::default() }
+    }
+
+    /// Whether it only imports what others have dead-lettered.
+    pub fn is_watching(&self) -> bool {
+        matches!(self.destination, Destination::Watch(_))
     }
 
     pub fn side(&self, side: Side) -> Name {
@@ -93,14 +113,14 @@ impl Topology {
         match (topic, &self.destination) {
             (Topic::Side(side), _) => Some(self.side(*side)),
             (Topic::Named(name), _) | (Topic::Output, Destination::Output(name)) => Some(name.clone()),
-            (Topic::Output, Destination::Handler(_)) => None,
+            (Topic::Output, _) => None,
         }
     }
 
     pub fn handler(&self) -> Option<&Handler> {
         match &self.destination {
             Destination::Handler(handler) => Some(handler),
-            Destination::Output(_) => None,
+            Destination::Output(_) | Destination::Watch(_) => None,
         }
     }
 }
@@ -137,6 +157,8 @@ pub enum Destination {
     Handler(Box<Handler>),
     /// The topic of an exactly-once gate.
     Output(Name),
+    /// The application consumes by itself, and writes these dead-letter topics.
+    Watch(Vec<watch::Watched>),
 }
 
 impl Destination {
@@ -145,7 +167,12 @@ impl Destination {
         match self {
             Self::Output(topic) => topic.clone(),
             Self::Handler(handler) => handler.url.to_string().into(),
+            Self::Watch(_) => "another consumer".into(),
         }
+    }
+
+    pub fn watched(&self) -> &[watch::Watched] {
+        if let Self::Watch(watched) = self { watched } else { &[] }
     }
 }
 
@@ -163,6 +190,8 @@ pub struct Handler {
     pub headers: http::HeaderMap,
     /// Certificates in PEM to trust in place of the system's.
     pub authorities: Option<String>,
+    pub identity: Option<Identity>,
+    pub decode: bool,
     /// By HTTP status or by failure code.
     pub verdicts: BTreeMap<String, VerdictKind>,
     pub idempotent: bool,
@@ -181,9 +210,24 @@ impl Handler {
             version: None,
             headers: http::HeaderMap::new(),
             authorities: None,
+            identity: None,
+            decode: false,
             verdicts: BTreeMap::new(),
             idempotent: false,
         }
+    }
+}
+
+/// A certificate and its private key, in PEM.
+#[derive(Clone)]
+pub struct Identity {
+    pub certificate: String,
+    pub key: String,
+}
+
+impl fmt::Debug for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Identity(..)")
     }
 }
 

@@ -13,6 +13,7 @@ use crate::model::business::{Field, Values};
 use crate::model::envelope::Envelope;
 use crate::model::failure::is_plain_name;
 use crate::model::{Class, Name, Record, Time, word};
+use crate::payload::Payload;
 
 const VARIABLES: [&str; 13] = [
     "code",
@@ -117,8 +118,8 @@ impl Rules {
     }
 
     /// Each rule, and whether it holds. `None` if it cannot be evaluated on this record.
-    pub fn judge(&self, subject: &Subject<'_>) -> Vec<(&Rule, Option<bool>)> {
-        let scope = self.conditions.scope(subject.original, |name| subject.variable(name));
+    pub fn judge(&self, subject: &Subject<'_>, payload: &Payload) -> Vec<(&Rule, Option<bool>)> {
+        let scope = self.conditions.scope(subject.original, payload, |name| subject.variable(name));
         let holds = |when| scope.holds(when).ok();
         self.rules.iter().map(|rule| (rule, rule.when.as_ref().map_or(Some(true), holds))).collect()
     }

@@ -9,10 +9,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::recovery::{RedriveSettings, Retention};
-use super::{business, checks, examples, rules, tiers};
+use super::{business, checks, examples, rules, tiers, watch};
 use crate::model::Code;
 use crate::model::failure::VerdictKind;
 use crate::model::time::Period;
+use crate::payload::Format;
 
 /// What Inquest reads, where it delivers, and how it treats failure.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -39,10 +40,12 @@ pub struct Settings {
     /// Example records, which `inquest test` runs.
     #[serde(default)]
     pub tests: Vec<examples::Settings>,
-    /// The application to call. Set this or `output`.
+    /// The application to call. Set one of this, `output` and `watch`.
     pub handler: Option<Handler>,
-    /// Makes an exactly-once gate. Set this or `handler`.
+    /// Makes an exactly-once gate.
     pub output: Option<Output>,
+    /// In place of consuming the sources, imports the dead-letter topics that other tools write for them.
+    pub watch: Option<Vec<watch::Settings>>,
     #[serde(default)]
     pub retry: Retry,
     /// Slows delivery when nearly every record fails.
@@ -107,17 +110,61 @@ pub enum Ordering {
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Payload {
-    /// How values are encoded: `json`.
+    /// How values are encoded: `json`, `avro` or `protobuf`.
     #[schemars(required)]
-    pub format: Option<PayloadFormat>,
-    /// A JSON Schema file, relative to the topology.
+    pub format: Option<Format>,
+    /// A schema file, relative to the topology. With a registry it is the reader schema.
     pub schema: Option<String>,
+    /// The files that `schema` imports or refers to.
+    #[serde(default)]
+    pub references: Vec<String>,
+    /// The Protobuf message in `schema`. The default is the first.
+    pub message: Option<String>,
+    /// Records name their schemas by the ids of this registry.
+    pub registry: Option<Registry>,
+    /// The subject that versions are counted in. The default is `<topic>-value`.
+    pub subject: Option<String>,
+    /// The only versions to accept, like `[3, 4]`.
+    pub versions: Option<Vec<u32>>,
+    /// For keys that have a schema too.
+    pub key: Option<Key>,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum PayloadFormat {
-    Json,
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Key {
+    /// How keys are encoded: `json`, `avro` or `protobuf`.
+    #[schemars(required)]
+    pub format: Option<Format>,
+    /// A schema file, relative to the topology. With a registry it is the reader schema.
+    pub schema: Option<String>,
+    /// The files that `schema` imports or refers to.
+    #[serde(default)]
+    pub references: Vec<String>,
+    /// The Protobuf message in `schema`. The default is the first.
+    pub message: Option<String>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Registry {
+    /// Where Confluent's API is, like `http://registry:8081`.
+    #[schemars(required)]
+    pub url: Option<String>,
+    /// For basic authentication, with `password`.
+    pub username: Option<String>,
+    pub password: Option<Confidential>,
+    /// For bearer authentication.
+    pub token: Option<Confidential>,
+    /// Headers added to every call.
+    #[serde(default)]
+    pub headers: BTreeMap<String, Confidential>,
+    /// A PEM file of the certificate authorities to trust, in place of the system's.
+    pub ca_file: Option<String>,
+    /// Our own certificate in PEM, for mutual TLS.
+    pub certificate_file: Option<String>,
+    /// Its private key, in PKCS #8 PEM.
+    pub key_file: Option<String>,
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -130,6 +177,9 @@ pub struct Handler {
     pub health: Option<String>,
     #[serde(default)]
     pub format: HandlerFormat,
+    /// In the record format, sends the value as JSON in place of its own bytes.
+    #[serde(default)]
+    pub decode: bool,
     /// Calls in flight. The default is 64.
     #[schemars(range(min = 1, max = 4096))]
     pub concurrency: Option<usize>,
@@ -142,7 +192,7 @@ pub struct Handler {
     pub version: Option<String>,
     /// Headers added to every call.
     #[serde(default)]
-    pub headers: BTreeMap<String, HeaderSetting>,
+    pub headers: BTreeMap<String, Confidential>,
     /// A PEM file of the certificate authorities to trust, in place of the system's.
     pub ca_file: Option<String>,
     /// Another verdict for an HTTP status or a failure code.
@@ -163,7 +213,7 @@ pub struct Endpoint {
     pub timeout: Option<Period>,
     /// Headers added to every call.
     #[serde(default)]
-    pub headers: BTreeMap<String, HeaderSetting>,
+    pub headers: BTreeMap<String, Confidential>,
     /// A PEM file of the certificate authorities to trust, in place of the system's.
     pub ca_file: Option<String>,
 }
@@ -180,7 +230,7 @@ pub enum HandlerFormat {
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(untagged, deny_unknown_fields)]
-pub enum HeaderSetting {
+pub enum Confidential {
     Value(String),
     File {
         /// A file that holds the value, relative to the topology.

@@ -41,7 +41,7 @@ fn scalars_keep_their_spelling_and_variables_are_typed_by_their_setting() {
 fn every_fault_is_reported_at_once_with_its_line_and_cure() {
     let found = faults(
         "handler:\n  url: ftp://app\n  concurency: 3\n  timeout: 30\nretry: {attempts: 0}\n\
-         payload: {format: json, schema: missing.json}\noperators: []\nverify: ${UNSET}\n",
+         payload: {format: json, schema: missing.json}\nzzzzzzzzz: []\nverify: ${UNSET}\n",
     );
     let expected = [
         (6, "handler.url", "http://"),
@@ -49,7 +49,7 @@ fn every_fault_is_reported_at_once_with_its_line_and_cure() {
         (8, "handler.timeout", "30s"),
         (9, "retry.attempts", "from 1"),
         (10, "payload.schema", "relative"),
-        (11, "operators", "remove"),
+        (11, "zzzzzzzzz", "use one of"),
         (12, "verify", "${UNSET:-default}"),
     ];
     assert_eq!(found.len(), expected.len(), "{found:#?}");

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 
+use super::librarian::Schemas;
 use super::standby::{self, Term};
 use super::{Fatal, Shared, errands, prepare, topics};
 use crate::case::docket::Surroundings;
@@ -39,6 +40,7 @@ struct Controller {
     reports: Waiting,
     commands: Waiting,
     runner: errands::Runner,
+    schemas: Schemas,
     /// The last round wrote something, so more may follow with no input.
     is_busy: bool,
     clock: Clock,
@@ -88,7 +90,9 @@ impl Controller {
         }
         topics::check_erasure(&shared.cluster, &shared.site.topology)?;
         let (reports, commands, runner) = (Waiting::default(), Waiting::default(), errands::start(shared)?);
-        let mut controller = Self { docket, reader, reports, commands, runner, is_busy: false, clock: Clock::start() };
+        let schemas = Schemas::new(shared)?;
+        let mut controller =
+            Self { docket, reader, reports, commands, runner, schemas, is_busy: false, clock: Clock::start() };
         controller.look_around(shared).map(|()| controller)
     }
 
@@ -135,7 +139,8 @@ impl Controller {
             let starts = prepare::partitions(cluster, topic).and_then(|it| Ok(cluster.starts(&it)?));
             around.log_starts.extend(starts.map(|it| (topic[0].clone(), it)));
         }
-        self.docket.surroundings = around;
+        self.docket.surroundings =
+            Surroundings { readers: std::mem::take(&mut self.docket.surroundings.readers), ..around };
         Ok(())
     }
 
@@ -171,6 +176,7 @@ impl Controller {
                         self.commands.records.push_back(record);
                     }
                     (REPORTS, Fetched::Record(record)) => self.reports.records.push_back(record),
+                    (_, Fetched::Record(record)) if self.schemas.holds_back(slot, &record, &self.docket) => {}
                     (_, Fetched::Record(record)) => {
                         let number = (slot - DEAD_LETTERS) as i32;
                         self.docket.dead_letter(number, record, now).context("cannot read a dead letter")?;
@@ -185,6 +191,7 @@ impl Controller {
             }
             wait = Duration::from_millis(5);
         }
+        self.schemas.consult(&mut self.reader)?;
         for slot in lost {
             let partition = self.reader.partition(slot).clone();
             tracing::warn!(%partition, "retention passed the controller's position; reading from the start");
@@ -195,7 +202,7 @@ impl Controller {
 
     fn apply_reports(&mut self, shared: &Shared) -> Result<()> {
         let (reader, now) = (&self.reader, self.clock.now());
-        self.reports.clear(shared, reader, DEAD_LETTERS, |slot| reader.position(slot))?;
+        self.reports.clear(shared, reader, DEAD_LETTERS, |slot| self.schemas.position(reader, slot))?;
         while let Some(record) = self.reports.pop() {
             self.docket.reports(&record, now).context("cannot read a report")?;
         }
@@ -210,12 +217,18 @@ impl Controller {
                 self.commands.cleared = 1;
             } else if self.commands.cleared == 0 {
                 let unapplied = self.reports.records.front().map(|record| record.offset);
-                let applied = |slot| unapplied.filter(|_| slot == REPORTS).unwrap_or(self.reader.position(slot));
+                let applied =
+                    |slot| unapplied.filter(|_| slot == REPORTS).unwrap_or(self.schemas.position(&self.reader, slot));
                 if self.commands.clear(shared, &self.reader, REPORTS, applied)? {
                     self.look_around(shared)?;
                 }
             }
             let Some(record) = self.commands.pop() else { break };
+            if Docket::needs_readers(&record) {
+                let readers =
+                    shared.cluster.readers(&prepare::partitions(&shared.cluster, &shared.site.topology.source.topics)?);
+                self.docket.surroundings.readers = readers.unwrap_or_else(|error| vec![format!("unknown ({error})")]);
+            }
             self.docket.command(&record, self.clock.now());
         }
         if self.docket.is_inquiring() {

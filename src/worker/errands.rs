@@ -37,6 +37,8 @@ struct Clerk {
 impl Clerk {
     fn run(&mut self, errand: &Errand) -> Result<Vec<(CaseId, Finding)>> {
         let (site, found) = (self.shared.site.clone(), self.inquirer.fetch(errand.exhibits.clone())?);
+        self.inquirer
+            .learn(&found, if let Purpose::Fetch { schema_id } = errand.purpose { schema_id } else { None })?;
         let achieved = || {
             let ids = self.inquirer.achieved(found.iter()).map_err(anyhow::Error::msg)?;
             // The probe may name what it was not asked about.
@@ -45,7 +47,7 @@ impl Clerk {
             )
         };
         match &errand.purpose {
-            Purpose::Fetch => Ok(found
+            Purpose::Fetch { .. } => Ok(found
                 .into_iter()
                 .map(|it| (it.id, it.record.map_or(Finding::Unreadable, Finding::Record)))
                 .collect()),

@@ -41,6 +41,11 @@ fn fill(inquirer: &mut Inquirer, Order { epoch, mut wanted, probed }: Order) -> 
     // A repair lies apart from its key's other records, so a part of these could be out of order.
     let is_whole = wanted.iter().any(|(_, exhibit)| exhibit.repair > 0);
     let found = if is_whole { inquirer.fetch(wanted)? } else { inquirer.fetch_some(&mut wanted)? };
+    if let Err(error) = inquirer.learn(&found, None) {
+        tracing::warn!(%error, "replays wait");
+        std::thread::sleep(PROBE_REST);
+        return Ok(Delivery { epoch, records: Vec::new(), probe_rest: None });
+    }
     let asked = Instant::now();
     let achieved = inquirer.achieved(found.iter().filter(|it| probed.get(&it.id) == Some(&true)));
     let judge = |Found { id, record, .. }| match &achieved {

@@ -9,12 +9,14 @@ use tokio::runtime::Runtime;
 
 use super::Shared;
 use super::evidence::{Archive, Found, Wanted};
+use super::librarian;
 use crate::case::errand::Finding;
-use crate::http::Caller;
+use crate::http::{Caller, Registry};
 use crate::kafka::Config;
+use crate::model::envelope::SchemaId;
 use crate::model::failure::Sign;
 use crate::model::{CaseId, Name, Secret, Verdict};
-use crate::payload::Payload;
+use crate::payload::{Half, Payload, Question};
 use crate::protocol::answer::Outcome;
 use crate::protocol::{Delivery, probe};
 use crate::telemetry::Clock;
@@ -28,6 +30,7 @@ pub struct Inquirer {
     topology: Arc<Topology>,
     secret: Secret,
     archive: Option<Archive>,
+    registry: Option<Registry>,
     runtime: Runtime,
 }
 
@@ -35,7 +38,7 @@ impl Inquirer {
     pub fn new(config: Config, topology: Arc<Topology>, secret: Secret) -> Result<Self> {
         let runtime =
             tokio::runtime::Builder::new_current_thread().enable_all().build().context("cannot start a runtime")?;
-        Ok(Self { config, topology, secret, archive: None, runtime })
+        Ok(Self { registry: librarian::registry(&topology)?, config, topology, secret, archive: None, runtime })
     }
 
     pub(super) fn of(shared: &Shared) -> Result<Self> {
@@ -60,18 +63,29 @@ impl Inquirer {
         }
     }
 
+    /// Has the schemas of `found` ready, and the one with the id `also`.
+    pub fn learn(&mut self, found: &[Found], also: Option<u32>) -> Result<()> {
+        let Some(registry) = &mut self.registry else { return Ok(()) };
+        let questions =
+            found.iter().flat_map(|it| &it.record).flat_map(|record| self.topology.payload.questions(record));
+        let also = also.map(|id| Question { half: Half::Value, id: SchemaId::Number(id) });
+        registry
+            .answer(questions.chain(also))
+            .map_err(|why| anyhow::anyhow!("the schema registry cannot be asked: {why}"))
+    }
+
     /// Those of `cases` whose work the downstream says is done.
     pub fn achieved<'a>(&self, cases: impl Iterator<Item = &'a Found>) -> Result<HashSet<CaseId>, String> {
         let Some(probe) = &self.topology.probe else { return Ok(HashSet::default()) };
         let ask = |Found { id, exhibit, record, .. }: &Found| {
             let (record, replay) = (record.as_ref()?, exhibit.replay(id.clone(), None));
             let delivery = Delivery { partition: &id.partition, record, replay: Some(&replay), attempt: 1 };
-            Some(probe::Question::new(delivery, self.topology.business.read(record)))
+            Some(probe::Question::new(delivery, self.topology.business_of(record)))
         };
         let questions: Vec<_> = cases.filter_map(ask).collect();
         let mut achieved = HashSet::default();
         if !questions.is_empty() {
-            let caller = self.caller(probe)?;
+            let caller = self.caller(probe, &self.topology.payload)?;
             for questions in questions.chunks(probe::MOST_IN_A_CALL) {
                 let answer = self.runtime.block_on(caller.probe(questions, Clock::start().now()));
                 achieved.extend(answer.map_err(|why| format!("the probe at {} cannot be asked: {why}", probe.url))?);
@@ -90,14 +104,12 @@ impl Inquirer {
         cases: &[Found],
         is_checked: bool,
     ) -> Result<Vec<Finding>, String> {
-        let caller = self.caller(handler)?;
+        // A masked value is JSON, whatever it was before. The batch format splices that in, so it is still checked.
+        let bare = Arc::new(if self.topology.payload.value.is_some() { Payload::json() } else { Payload::default() });
+        let caller = self.caller(handler, if is_checked { &self.topology.payload } else { &bare })?;
         let call = async |Found { id, exhibit, record, .. }: &Found| {
             let Some(record) = record else { return Ok(Finding::Unreadable) };
-            // The batch format splices JSON in as it is, so that much is checked in any case.
-            let bare = if self.topology.payload.is_json() { Payload::Json(None) } else { Payload::Opaque };
-            if let Err(fault) =
-                if is_checked { self.topology.validate(record) } else { bare.check(record.value.as_deref()) }
-            {
+            if let Err(fault) = if is_checked { self.topology.validate(record) } else { bare.check(record) } {
                 return Ok(Finding::Invalid(fault.code));
             }
             let replay = exhibit.replay(id.clone(), Some(plan.clone()));
@@ -133,16 +145,15 @@ impl Inquirer {
     /// The real handler's credentials go only to its own origin.
     pub fn is_healthy(&self, url: &Url) -> Result<bool, String> {
         let real = self.topology.handler().ok_or("there is no handler")?;
-        let caller = self.caller(&Handler {
-            health: Some(url.clone()),
-            timeout: std::time::Duration::from_secs(5),
-            ..real.clone()
-        })?;
+        let caller = self.caller(
+            &Handler { health: Some(url.clone()), timeout: std::time::Duration::from_secs(5), ..real.clone() },
+            &self.topology.payload,
+        )?;
         Ok(self.runtime.block_on(caller.check_health(Clock::start().now())).0)
     }
 
-    fn caller(&self, handler: &Handler) -> Result<Caller, String> {
-        Caller::new(handler, self.topology.payload.is_json())
+    fn caller(&self, handler: &Handler, payload: &Arc<Payload>) -> Result<Caller, String> {
+        Caller::new(handler, payload.clone())
             .map_err(|error| format!("cannot set up TLS for {}: {error}; check its `ca_file`", handler.url))
     }
 }

@@ -55,6 +55,11 @@ pub fn create_missing(cluster: &Cluster, topology: &Topology) -> Result<()> {
     if let Some((_, name)) = cluster.topics(sources)?.iter().zip(sources).find(|(found, _)| found.is_none()) {
         bail!(Fatal(format!("the source topic {name} does not exist; create it, or correct `source.topics`")));
     }
+    for watched in topology.destination.watched().iter().map(|it| &it.topic) {
+        if cluster.topics(std::slice::from_ref(watched))?[0].is_none() {
+            bail!(Fatal(format!("the topic {watched} does not exist; create it, or correct `watch`")));
+        }
+    }
     let sources = facts(cluster, sources)?;
     let partitions = sources.iter().map(|it| it.partitions).max().unwrap_or(1);
     let largest = sources.iter().map(|it| it.max_bytes).max().unwrap_or(0);

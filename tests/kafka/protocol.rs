@@ -4,14 +4,6 @@ use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use openssl::asn1::Asn1Time;
-use openssl::error::ErrorStack;
-use openssl::hash::MessageDigest;
-use openssl::pkey::{PKey, Private};
-use openssl::ssl::{SslAcceptor, SslMethod};
-use openssl::x509::extension::{BasicConstraints, SubjectAlternativeName};
-use openssl::x509::{X509, X509Name};
-
 use crate::rig::*;
 
 #[test]
@@ -123,15 +115,11 @@ fn neither_a_redirect_nor_a_proxy_setting_reroutes_a_call() {
 }
 
 #[test]
-fn https_trusts_a_private_authority_and_sends_a_secret_from_a_file() -> Result<(), ErrorStack> {
-    let (p, authority) = (Pipeline::sidecar(1), certify("authority", None)?);
-    let (certificate, key) = certify("application", Some(&authority))?;
-    let mut tls = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls())?;
-    tls.set_certificate(&certificate)?;
-    tls.set_private_key(&key)?;
-    p.app.tls.get_or_init(|| tls.build());
+fn https_trusts_a_private_authority_and_sends_a_secret_from_a_file() {
+    let (p, authority) = (Pipeline::sidecar(1), Authority::new());
+    p.app.tls.get_or_init(|| authority.issue("application").acceptor().build());
     p.write("token", "Bearer s3cret\n");
-    p.write("ca.pem", certify("stranger", None)?.0.to_pem()?);
+    p.write("ca.pem", Authority::new().pem());
     let url = format!("https://{}/record", p.app.address);
     p.set(json!({"handler": {"url": url, "ca_file": "ca.pem", "headers": {"Authorization": {"file": "token"}}}}));
     p.produce([Record::new("k", GOOD)]);
@@ -141,32 +129,9 @@ fn https_trusts_a_private_authority_and_sends_a_secret_from_a_file() -> Result<(
     distrustful.terminate();
     assert!(p.app.calls().is_empty());
 
-    p.write("ca.pem", authority.0.to_pem()?);
+    p.write("ca.pem", authority.pem());
     let trusting = p.start();
     p.wait_committed(1);
     assert_eq!(p.app.calls()[0].header("authorization"), ["Bearer s3cret"]);
     assert!(!(distrustful.log() + &trusting.log()).contains("s3cret"));
-    Ok(())
-}
-
-type Identity = (X509, PKey<Private>);
-
-/// A certificate for 127.0.0.1, or with no issuer an authority.
-fn certify(name: &str, issuer: Option<&Identity>) -> Result<Identity, ErrorStack> {
-    let key = PKey::from_rsa(openssl::rsa::Rsa::generate(2048)?)?;
-    let mut subject = X509Name::builder()?;
-    subject.append_entry_by_text("CN", name)?;
-    let (subject, mut builder) = (subject.build(), X509::builder()?);
-    builder.set_version(2)?;
-    builder.set_subject_name(&subject)?;
-    builder.set_issuer_name(issuer.map_or(&subject, |it| it.0.subject_name()))?;
-    builder.set_pubkey(&key)?;
-    builder.set_not_before(&*Asn1Time::days_from_now(0)?)?;
-    builder.set_not_after(&*Asn1Time::days_from_now(1)?)?;
-    builder.append_extension(match issuer {
-        Some(_) => SubjectAlternativeName::new().ip("127.0.0.1").build(&builder.x509v3_context(None, None))?,
-        None => BasicConstraints::new().critical().ca().build()?,
-    })?;
-    builder.sign(issuer.map_or(&key, |it| &it.1), MessageDigest::sha256())?;
-    Ok((builder.build(), key))
 }

@@ -7,6 +7,7 @@ use super::errands::{Examined, Inquiry};
 use super::{Docket, Event};
 use crate::case::command::{Action, Command};
 use crate::case::journal::Entry;
+use crate::case::plan::Destination;
 use crate::case::receipt::{Receipt, Received, Status};
 use crate::case::select::Select;
 use crate::case::urgency::Urgency;
@@ -67,6 +68,13 @@ impl Docket {
     pub fn needs_catching_up(record: &Record) -> bool {
         let command = parse(record).and_then(|it| it.command.ok());
         command.is_some_and(|it| it.action.select().is_some() || matches!(it.action, Action::AcceptGap { .. }))
+    }
+
+    pub fn needs_readers(record: &Record) -> bool {
+        let command = parse(record).and_then(|it| it.command.ok());
+        command.is_some_and(
+            |it| matches!(it.action, Action::Plan { terms, .. } if terms.destination == Destination::Source),
+        )
     }
 
     /// Lets a command that only stops things act while earlier ones are unfinished. Its turn still comes.
@@ -135,6 +143,11 @@ impl Docket {
         examined: Examined,
     ) -> Result<(usize, Option<Plan>), String> {
         let applied = match &asker.command.action {
+            Action::Pause { .. } | Action::Quarantine { .. } | Action::AllowFlood { .. }
+                if self.site.topology.is_watching() =>
+            {
+                Err("this topology has no consumer to steer; `redrive.stop` stops its replays".into())
+            }
             Action::Acknowledge { .. } => self.annotate(&rows, asker, |case| case.triage.edit().acknowledged = true),
             Action::Assign(assignment) => self.assign(&rows, assignment, false, asker),
             Action::Classify(assignment) => self.assign(&rows, assignment, true, asker),
@@ -177,7 +190,8 @@ impl Docket {
         if select.is_empty() {
             return Err("`select` is empty; name some cases, or say `all: true`".into());
         }
-        let (filter, urgency) = (select.filter(&self.site.layout.secret)?, Urgency::new(&self.site.topology, now));
+        let (filter, urgency) =
+            (select.filter(&self.site.layout.secret, &self.site.topology)?, Urgency::new(&self.site.topology, now));
         let named = select.ids.iter().chain(&select.except).flatten();
         if let Some(unknown) = named.filter(|id| self.cases.find(id).is_none()).min() {
             return Err(format!("there is no case {unknown}; check the id"));

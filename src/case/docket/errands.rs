@@ -67,7 +67,14 @@ impl Examined {
 
 impl Inquiry {
     pub fn new(received: Received, offset: Option<i64>, rows: Result<Vec<Row>, String>) -> Self {
-        Self { received, offset, rows, examined: Examined::default(), wanted: Vec::new(), purpose: Purpose::Fetch }
+        Self {
+            received,
+            offset,
+            rows,
+            examined: Examined::default(),
+            wanted: Vec::new(),
+            purpose: Purpose::Fetch { schema_id: None },
+        }
     }
 }
 
@@ -83,13 +90,13 @@ impl Docket {
 
     pub(super) fn inquire(&mut self, mut inquiry: Inquiry, now: Time) {
         let needs = match (inquiry.received.command.as_ref().map(|it| &it.action), &inquiry.rows) {
-            (Ok(Action::Repair(mending)), Ok(rows)) => {
-                self.check_repair(rows, mending).map(|()| (Purpose::Fetch, rows.clone()))
-            }
+            (Ok(Action::Repair(mending)), Ok(rows)) => self
+                .check_repair(rows, mending)
+                .map(|()| (Purpose::Fetch { schema_id: mending.schema_id }, rows.clone())),
             (Ok(Action::Plan { plan, terms, .. }), Ok(rows)) => {
                 self.check_terms(plan, terms).map(|()| self.to_examine(rows, terms))
             }
-            _ => Ok((Purpose::Fetch, Vec::new())),
+            _ => return self.answer(inquiry, now),
         };
         match needs {
             Ok(needs) => (inquiry.purpose, inquiry.wanted) = needs,
@@ -130,7 +137,7 @@ impl Docket {
     pub fn finish_errand(&mut self, errand: Errand, findings: Findings, now: Time) {
         self.errands.is_out = false;
         match errand.purpose {
-            Purpose::Fetch | Purpose::Examine { .. } => self.hear_evidence(findings, now),
+            Purpose::Fetch { .. } | Purpose::Examine { .. } => self.hear_evidence(findings, now),
             Purpose::Verify => self.hear_probe(findings, now),
             Purpose::Shadow { plan, .. } => self.hear_shadow(&plan, &errand.exhibits, findings),
             Purpose::Health(index) => self.hear_health(index, findings.is_ok(), now),
@@ -156,7 +163,7 @@ impl Docket {
 
     fn inquiry_errand(&mut self, _: Time) -> Option<Errand> {
         let Inquiry { wanted, purpose, .. } = self.errands.inquiry.as_ref()?;
-        let exhibit = if *purpose == Purpose::Fetch { Exhibit::original } else { Exhibit::current };
+        let exhibit = if matches!(purpose, Purpose::Fetch { .. }) { Exhibit::original } else { Exhibit::current };
         let errand =
             Errand { purpose: purpose.clone(), exhibits: self.exhibits(wanted.iter().rev().copied(), exhibit).0 };
         let wanted = &mut self.errands.inquiry.as_mut()?.wanted;

@@ -10,9 +10,10 @@ use crate::case::{Case, Evidence, Origin, Outcome, State, Step};
 use crate::model::business::Business;
 use crate::model::envelope::Envelope;
 use crate::model::format::{FormatError, Version};
-use crate::model::letter::{Assembly, Letter};
+use crate::model::letter::{self, Assembly, Letter};
 use crate::model::report::ChainId;
 use crate::model::{Name, Record, Side, Time};
+use crate::payload::Question;
 use crate::topology::rules::Subject;
 
 /// The actor of steps that no person took.
@@ -49,6 +50,19 @@ impl Docket {
         Ok(())
     }
 
+    /// What has to be known before this record of the dead-letter topic is applied. Its writer knew it.
+    pub fn questions(&self, record: &Record) -> Vec<Question> {
+        let topology = &self.site.topology;
+        if topology.registry.is_none() || topology.business.is_empty() && topology.rules.is_empty() {
+            return Vec::new();
+        }
+        let mut questions: Vec<_> = topology.payload.questions(&letter::front_of(record)).collect();
+        let begins_one =
+            |it: Envelope| !(it.runtime.schema_unknown || it.packed) && it.chunk.is_none_or(|it| it.index == 0);
+        questions.retain(|_| letter::envelope_of(record).is_ok_and(begins_one));
+        questions
+    }
+
     /// A letter that has lost chunks still becomes a case.
     pub(super) fn abandon_unfinished(&mut self, now: Time) {
         for index in 0..self.intakes.len() {
@@ -67,6 +81,11 @@ impl Docket {
             return self.locate_repair(&letter.envelope.dead_letter_id, evidence);
         }
         let mut case = new_case(letter, evidence, now);
+        let returned = letter.envelope.imported.as_ref().and_then(|it| it.returned.as_ref());
+        if returned.is_some_and(|it| self.returned(it, &case, now)) {
+            // The case still has its first evidence, and its repairs.
+            return self.delete_letter(&case.id, evidence, now);
+        }
         let head = case.place.zip(case.key_hash).and_then(|(place, key)| {
             let chain = ChainId { partition: case.id.partition.clone(), key, chain: place.chain };
             self.chains.links(&chain).next()
@@ -106,7 +125,7 @@ impl Docket {
         }
         let is_read = !(business.is_empty() && rules.is_empty()) && letter.is_whole();
         if let Some(original) = is_read.then(|| letter.original()).flatten() {
-            let values = business.read(&original);
+            let values = site.topology.business_of(&original);
             case.business = business.conceal(&values, &site.layout.secret);
             let (envelope, failed_at) = (&letter.envelope, case.opened_at);
             self.apply_rules(&mut case, &Subject { envelope, original: &original, business: &values, failed_at }, now);
@@ -117,7 +136,7 @@ impl Docket {
 
     fn apply_rules(&mut self, case: &mut Case, subject: &Subject<'_>, now: Time) {
         let step = |state, actor| Arc::new(Step { state, at: now, actor, command: None, plan: None });
-        for (rule, holds) in self.site.topology.rules.judge(subject) {
+        for (rule, holds) in self.site.topology.rules.judge(subject, &self.site.topology.payload) {
             if holds.is_none() {
                 self.events.push(Event::RuleFailed(rule.name.clone()));
             }
@@ -202,6 +221,7 @@ fn new_case(letter: &Letter, evidence: Evidence, now: Time) -> Case {
             partitions: source.partitions,
             bytes: letter.bytes().try_into().unwrap_or(u32::MAX),
             redacted: !redacted_headers.is_empty(),
+            unknown: letter.envelope.imported.as_ref().is_some_and(|it| !it.origin_known),
         },
         evidence,
         copies: Vec::new(),

@@ -80,6 +80,8 @@ pub struct Surroundings {
     pub log_starts: HashMap<Name, Vec<i64>>,
     /// How long the dead-letter topic's active segment may stay open.
     pub compaction_lag: Duration,
+    /// The groups that have offsets on a source. Looked up only for a plan that goes through one.
+    pub readers: Vec<String>,
 }
 
 /// What the log and the metrics should hear of, once it is committed.

@@ -23,6 +23,7 @@ use crate::topology::Ordering;
 
 /// Arrivals behind held keys are counted over this much of the past.
 const ARRIVAL_WINDOW: Duration = Duration::from_secs(30);
+const MOST_GROUPS_NAMED: usize = 100;
 
 #[derive(Default)]
 struct Choice {
@@ -47,7 +48,9 @@ impl Docket {
         } else if !is_share(terms.stop.failure_ratio) || !terms.stop.saturation.is_none_or(is_share) {
             "stop.failure_ratio and stop.saturation are shares; write 0.05 for 5%".into()
         } else if terms.handler_version.is_some() && topology.handler().is_none() {
-            "a gate has no handler; leave out `handler_version`".into()
+            "this topology has no handler; leave out `handler_version`".into()
+        } else if terms.destination == Destination::Consumer && topology.is_watching() {
+            "this topology has no consumer; say `destination: source`, which every group of the topic will see".into()
         } else if terms.destination == Destination::Source && topology.ordering == Ordering::Hold {
             "under `ordering: hold` a replay through the source would land behind its followers; use `consumer`".into()
         } else if terms.shadow.is_some() && shadow.is_none() {
@@ -176,6 +179,10 @@ impl Docket {
     /// What can be held against a case without its evidence.
     pub(super) fn objection(&self, row: Row, terms: &Terms, now: Time) -> Option<Refusal> {
         let case = self.cases.view(row);
+        let is_from_a_source = self.site.topology.source.topics.contains(&case.common.id.partition.topic);
+        if self.site.topology.is_watching() && !is_from_a_source && terms.excludes(Refusal::OriginUnknown) {
+            return Some(Refusal::OriginUnknown);
+        }
         terms.objection(Doubts::of(case.common, case.own.business.deadline()), now).or_else(|| {
             let starts = self.surroundings.log_starts.get(&case.common.id.partition.topic)?;
             let has_left_the_log = starts.get(case.own.partition as usize).is_none_or(|&start| case.own.offset < start);
@@ -246,7 +253,13 @@ impl Docket {
         let mut warnings: Vec<_> =
             counted.iter().filter(|it| it.0 > 0 && is_real).map(|(count, what)| format!("{count} {what}")).collect();
         if terms.destination == Destination::Source {
-            warnings.push("every consumer group of the source topic will see these records again".into());
+            let groups =
+                self.surroundings.readers.iter().take(MOST_GROUPS_NAMED).cloned().collect::<Vec<_>>().join(", ");
+            let groups = if groups.is_empty() { "none that this principal may see" } else { &groups };
+            warnings.push(format!("every consumer group of the source topic will see these records again: {groups}"));
+        }
+        if is_real && self.site.topology.is_watching() {
+            warnings.push("nothing will confirm a delivery; a record that comes back reopens its case".into());
         }
         if terms.include.contains(&Lifted::Duplicate) || terms.include.contains(&Lifted::Achieved) {
             warnings.push("work that is already done may be sent again".into());

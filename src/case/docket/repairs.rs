@@ -10,16 +10,16 @@ use crate::case::command::Mending;
 use crate::case::repair::{self, Change, MOST_BYTES, MOST_CASES, Mended};
 use crate::case::triage::{Repair, Review};
 use crate::case::{Case, Evidence, State};
-use crate::model::envelope::{Amendment, Runtime};
+use crate::model::envelope::Amendment;
 use crate::model::letter::{Draft, Writer};
-use crate::model::{CaseId, Digest, Outgoing, Record, Side, word};
+use crate::model::{CaseId, Digest, Outgoing, Side, word};
 
 const MOST_REPAIRS: usize = 20;
 
 impl Docket {
     /// What can be known before the evidence is fetched.
     pub(super) fn check_repair(&self, rows: &[Row], mending: &Mending) -> Result<(), String> {
-        let replacement = if let Change::Replace(value) = Change::of(mending)? { value.len() as u64 } else { 0 };
+        let replacement = Change::of(mending)?.bytes() as u64;
         let bytes: u64 = rows.iter().map(|&row| u64::from(self.cases.view(row).own.bytes) + replacement).sum();
         if rows.len() > MOST_CASES || rows.len() > 1 && bytes > MOST_BYTES {
             return Err(format!("one command repairs up to {MOST_CASES} cases and {} MiB; split it", MOST_BYTES >> 20));
@@ -55,17 +55,17 @@ impl Docket {
             let id = self.cases.id(row);
             let original =
                 examined.records.remove(&row).ok_or(format!("the dead letter of {id} is missing or damaged"))?;
-            let new = change.apply(&original, |it| self.site.topology.validate(it));
+            let new = change.apply(&original, &self.site.topology);
             let new = new.map_err(|why| format!("{id} cannot be repaired: {why}"))?;
-            bytes += new.value.len() as u64;
+            bytes += new.record.size() as u64;
             if bytes > 2 * MOST_BYTES {
                 return Err(format!("the new values are larger than {} MiB; split the command", MOST_BYTES >> 19));
             }
-            mended.push((original, new));
+            mended.push(new);
         }
         let steps = asker.steps(None);
-        for (&row, (original, new)) in rows.iter().zip(mended) {
-            let repair = self.post_repair(&self.cases.get(row), original, new, mending, asker);
+        for (&row, new) in rows.iter().zip(mended) {
+            let repair = self.post_repair(&self.cases.get(row), new, mending, asker);
             self.cases.edit(row, |case| {
                 case.repairs.push(Arc::new(repair));
                 case.refusal = None;
@@ -75,27 +75,17 @@ impl Docket {
         Ok(rows.len())
     }
 
-    fn post_repair(
-        &mut self,
-        case: &Case,
-        original: Record,
-        new: Mended,
-        mending: &Mending,
-        asker: &Asker<'_>,
-    ) -> Repair {
+    fn post_repair(&mut self, case: &Case, new: Mended, mending: &Mending, asker: &Asker<'_>) -> Repair {
         let (topology, secret) = (&self.site.topology, self.site.layout.secret);
         let (number, original_sha256) = (case.repairs.len() as u32 + 1, case.origin.payload_sha256);
-        let (id, payload_sha256) = (format!("{}+r{number}", case.id), Digest::of(&new.value));
+        let (id, payload_sha256) =
+            (format!("{}+r{number}", case.id), Digest::of(new.record.value.as_deref().unwrap_or_default()));
         let amendment = Amendment { number, original_sha256, changed: new.changed(), patch: mending.patch.clone() };
-        let runtime = Runtime {
-            consumer: topology.source.group.clone(),
-            handler_version: None,
-            destination: topology.destination.name(),
-        };
+        let runtime = topology.payload.identify(&new.record, topology.runtime());
         let draft = Draft {
             partition: &case.id.partition,
             partitions: case.origin.partitions,
-            record: Record { value: Some(new.value), ..original },
+            record: new.record,
             failure: None,
             place: None,
             runtime,

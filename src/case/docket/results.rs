@@ -10,6 +10,7 @@ use super::schedule::Scheduled;
 use super::{Docket, Event};
 use crate::case::plan::{AfterCanary, Destination, PlanState, Stop};
 use crate::case::{Case, Claim, Outcome, Plan, State, Step};
+use crate::model::envelope::Returned;
 use crate::model::format::{self, FormatError};
 use crate::model::report::{ChainId, Refusal, Replayed, Report, Reports};
 use crate::model::steering::Decision;
@@ -36,6 +37,9 @@ impl Docket {
                     else {
                         continue;
                     };
+                    // Where the application consumes by itself, no owner will report a delivery.
+                    let is_last_word = result == Replayed::Written && self.site.topology.is_watching();
+                    let result = if is_last_word { Replayed::Delivered { released: false } } else { result };
                     if steps.0 != claim.plan {
                         steps = (claim.plan.clone(), own_steps(claim.plan.clone(), now));
                     }
@@ -123,6 +127,7 @@ impl Docket {
             }
             return;
         };
+        let is_watching = self.site.topology.is_watching();
         let Some(Scheduled { plan, recent, .. }) = self.changed_plan(name) else { return };
         let progress = &mut plan.progress;
         match (result, is_follower) {
@@ -135,9 +140,9 @@ impl Docket {
         let mut why = judge(recent, result, plan.terms.stop);
         progress.canary_out = progress.canary_out.saturating_sub(u32::from(claim.canary && !claim.written));
         if progress.canary_left > 0 && !is_follower {
-            match (result, plan.terms.destination) {
+            match (result, plan.terms.destination == Destination::Consumer || is_watching) {
                 (Replayed::Failed(_), _) => why = Some("its canary failed".to_owned()),
-                (Replayed::Delivered { .. }, Destination::Consumer) | (Replayed::Written, _) => {
+                (Replayed::Delivered { .. }, true) | (Replayed::Written, _) => {
                     progress.canary_left -= 1;
                     plan.canary_cases.extend((plan.canary_cases.len() < MOST_CANARY_CASES_NAMED).then_some(id));
                 }
@@ -163,6 +168,37 @@ impl Docket {
             }
         }
         why.into_iter().for_each(|why| self.trip(name, why));
+    }
+
+    /// A replay has come back on a watched topic, as `again`. False if its case no longer has evidence to go on with.
+    pub(super) fn returned(&mut self, Returned { id, round, plan }: &Returned, again: &Case, now: Time) -> bool {
+        let Some(row) = self.cases.find(id).filter(|&row| !self.cases.common(row).erased) else { return false };
+        let Some(cause) = again.cause.as_deref().filter(|_| self.cases.common(row).round == *round) else {
+            return true;
+        };
+        let (failed, steps) = (Replayed::Failed(cause.clone()), own_steps(plan.clone(), now));
+        // It can be here before the report that it was written.
+        if let Some(claim) = self.cases.common(row).claim.clone() {
+            let written = Replayed::Delivered { released: false };
+            self.replayed(row, &claim, &written, &steps);
+            self.count_result(id.clone(), &claim, &written, false, now);
+        }
+        if !self.cases.common(row).is_settled() {
+            return true;
+        }
+        self.replayed(row, &Claim { plan: plan.clone(), written: false, canary: false }, &failed, &steps);
+        self.cases.edit(row, |case| case.outcome = None);
+        self.events.push(Event::Replay(failed.word()));
+        let Some(Scheduled { plan, recent, .. }) = plan.as_ref().and_then(|it| self.changed_plan(it)) else {
+            return true;
+        };
+        (plan.progress.delivered, plan.progress.failed) =
+            (plan.progress.delivered.saturating_sub(1), plan.progress.failed + 1);
+        let why = judge(recent, &failed, plan.terms.stop)
+            .or(plan.canary_cases.contains(id).then(|| "its canary failed".into()));
+        let name = plan.plan.clone();
+        why.into_iter().for_each(|why| self.trip(&name, why));
+        true
     }
 
     /// The plan's later cases of a key that failed again would only overtake it. A held key's chain does this itself.

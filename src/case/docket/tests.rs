@@ -44,7 +44,7 @@ impl Bench {
             record: Record { offset, ..Record::new(key, Some(value.into())) },
             failure: has_failed.then_some(failure),
             place,
-            runtime: Runtime { consumer: "t".into(), handler_version: None, destination: "v".into() },
+            runtime: Runtime::default(),
             now: Time(0),
         };
         self.inputs += 1;

@@ -18,8 +18,10 @@ use crate::cli::Usage;
 use crate::cli::output::{self, or_blank};
 use crate::cli::selection::Selection;
 use crate::model::business::{Field, Values};
+use crate::model::envelope::Imported;
 use crate::model::{Record, word};
 use crate::operator::{Casebook, listed};
+use crate::payload::Shape;
 use crate::topology::Topology;
 use crate::worker::evidence::Found;
 
@@ -73,6 +75,13 @@ pub(super) struct Header {
 pub(super) struct Disclosed {
     pub key: Content,
     pub value: Content,
+    /// These two are as their schemas read them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub decoded_key: Option<serde_json::Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub decoded_value: Option<serde_json::Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub imported: Option<Box<Imported>>,
     pub headers: Vec<Header>,
     timestamp: i64,
     pub business: Values,
@@ -88,14 +97,19 @@ pub(super) struct Disclosed {
 
 impl Disclosed {
     pub fn new(found: Found, topology: &Topology, is_masked: bool) -> Option<Self> {
-        let (record, context) = (found.record?, &topology.business);
-        let mut business = context.read(&record);
+        let (record, context, payload) = (found.record?, &topology.business, &topology.payload);
+        let mut business = topology.business_of(&record);
         business.retain(|&field, _| !is_masked || context.is_public(field));
-        let (record, envelope) = if is_masked { (mask(&record, context), None) } else { (record, found.envelope) };
-        let (failure, repair) = envelope.map_or((None, None), |it| (it.failure, it.repair));
+        let (record, envelope) =
+            if is_masked { (mask(&record, context, payload), None) } else { (record, found.envelope) };
+        let decoded = (payload.is_encoded() && !is_masked).then(|| payload.document(&record, Shape::Written));
+        let (failure, repair, imported) = envelope.map(|it| (it.failure, it.repair, it.imported)).unwrap_or_default();
         let (message, exception, stack) =
             failure.map(|it| (Some(it.fault.message), it.fault.exception, it.fault.stack)).unwrap_or_default();
         Some(Self {
+            decoded_key: payload.key(&record).filter(|_| !is_masked),
+            decoded_value: decoded.filter(|it| !it.is_null()),
+            imported,
             key: Content::of(record.key.as_deref()),
             value: Content::of(record.value.as_deref()),
             headers: record

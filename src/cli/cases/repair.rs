@@ -19,10 +19,11 @@ use crate::cli::session::Session;
 use crate::cli::verbs::{Typed, Types};
 use crate::cli::yaml_file::read_text;
 use crate::cli::{Usage, output};
-use crate::model::CaseId;
 use crate::model::failure::capped;
+use crate::model::{CaseId, Record};
 use crate::operator::Casebook;
-use crate::payload::document;
+use crate::payload::Shape;
+use crate::topology::Topology;
 
 const CASES_SHOWN: usize = 5;
 const CHANGES_SHOWN: usize = 20;
@@ -46,9 +47,12 @@ pub(in crate::cli) struct Repair {
     /// A JSON Patch, or a file that holds one
     #[arg(long, required_unless_present = "payload", conflicts_with = "payload")]
     patch: Option<String>,
-    /// A file with the whole new value
+    /// A file with the whole new value. Avro and Protobuf are given as JSON
     #[arg(long, value_name = "FILE")]
     payload: Option<PathBuf>,
+    /// The file has the exact bytes, which are not to be encoded
+    #[arg(long, requires = "payload")]
+    raw: bool,
     #[command(flatten)]
     typed: Typed<Repairing>,
 }
@@ -71,18 +75,26 @@ impl Repair {
             if bytes.len() > LARGEST / 3 * 2 {
                 bail!(Usage(format!("a new value has up to {} KiB; use --patch", LARGEST / 3 * 2 / 1024)));
             }
-            command["payload_base64"] = BASE64_STANDARD.encode(bytes).into();
+            match self.raw || !book.operator.topology.payload.is_encoded() {
+                true => command["payload_base64"] = BASE64_STANDARD.encode(bytes).into(),
+                false => {
+                    command["payload"] =
+                        read_text(&path).map_err(|it| unreadable(&path.display().to_string(), it))?.into()
+                }
+            }
         }
         let change = Change::prepare(session, book, command, self.typed.selection.as_ref())?;
         let Action::Repair(mending) = &change.action else { bail!("this is not a repair") };
         let (mend, mut inquirer, mut shown) = (repair::Change::of(mending).map_err(Usage)?, book.inquirer()?, 0);
+        inquirer.learn(&[], mending.schema_id)?;
+        let topology = &book.operator.topology;
         // Every case is tried here, so that a repair in several commands does not stop halfway.
         book.in_batches(change.select(), usize::MAX, |cases| {
             for found in Casebook::evidence(&mut inquirer, cases, Exhibit::original)? {
                 let id = &found.id;
                 let original = found.record.with_context(|| format!("{id} has no intact evidence; leave it out"))?;
-                match mend.apply(&original, |it| book.operator.topology.validate(it)) {
-                    Ok(new) if shown < CASES_SHOWN => show_difference(id, original.value.as_deref(), Some(&new.value)),
+                match mend.apply(&original, topology) {
+                    Ok(new) if shown < CASES_SHOWN => show_difference(id, &original, &new.record, topology),
                     Ok(_) => {}
                     Err(Unmendable::Invalid(fault)) => {
                         bail!("{id} would still fail with {}: {}", fault.code, fault.message)
@@ -107,24 +119,32 @@ pub(super) fn review(session: &Session<'_>, book: &Casebook<'_>, typed: Typed<Re
     let (mut inquirer, first) = (book.inquirer()?, &book.cases(change.select(), CASES_SHOWN)?);
     let originals = Casebook::evidence(&mut inquirer, first, Exhibit::original)?;
     for (old, new) in originals.into_iter().zip(Casebook::evidence(&mut inquirer, first, Exhibit::current)?) {
-        let [before, after] = [old.record, new.record].map(|it| it.and_then(|record| record.value));
-        show_difference(&old.id, before.as_deref(), after.as_deref());
+        show_difference(
+            &old.id,
+            &old.record.unwrap_or_default(),
+            &new.record.unwrap_or_default(),
+            &book.operator.topology,
+        );
     }
 
     change.apply()
 }
 
-fn show_difference(id: &CaseId, before: Option<&[u8]>, after: Option<&[u8]>) {
+fn show_difference(id: &CaseId, before: &Record, after: &Record, topology: &Topology) {
     let line = |sign, text: String| {
         style(format!("  {sign} {}", output::plain(&capped(text, 300)).replace('\n', "\\n"))).for_stderr()
     };
     let (removed, added) = (|text| output::say(line('-', text).red()), |text| output::say(line('+', text).green()));
     output::say(style(output::plain(&id.to_string())).for_stderr().bold());
-    let (old, new) = (document(before), document(after));
+    let [old, new] = [before, after].map(|it| topology.payload.document(it, Shape::Written));
     let diff = json_patch::diff(&old, &new);
     if old.is_null() || new.is_null() || diff.is_empty() {
-        removed(String::from_utf8_lossy(before.unwrap_or_default()).into());
-        return added(String::from_utf8_lossy(after.unwrap_or_default()).into());
+        let whole = |record: &Record, document: &Value| match document {
+            Value::Null => String::from_utf8_lossy(record.value.as_deref().unwrap_or_default()).into(),
+            decoded => decoded.to_string(),
+        };
+        removed(whole(before, &old));
+        return added(whole(after, &new));
     }
     for operation in diff.iter().take(CHANGES_SHOWN) {
         let at = |document: &Value| {

@@ -65,12 +65,13 @@ fn loopback(text: &str) -> Result<Url, String> {
 impl Reproduce {
     pub(super) fn run(self, session: &Session<'_>, book: &Casebook<'_>) -> Result<()> {
         let (select, topology) = (self.selection.resolve(book)?.unresolved_by_default(), &book.operator.topology);
-        let build = Handler::at(self.url.clone(), topology.handler().map(|it| it.format).unwrap_or_default());
+        let (format, decode) = topology.handler().map(|it| (it.format, it.decode)).unwrap_or_default();
+        let build = Handler { decode, ..Handler::at(self.url.clone(), format) };
         let (mut inquirer, mut rows) = (book.inquirer()?, Vec::new());
         book.in_batches(&select, self.limit, |cases| {
             let mut found = Casebook::evidence(&mut inquirer, cases, Exhibit::current)?;
             let records = found.iter_mut().filter_map(|it| it.record.as_mut()).filter(|_| self.masked);
-            records.for_each(|record| *record = mask(record, &topology.business));
+            records.for_each(|record| *record = mask(record, &topology.business, &topology.payload));
             let findings =
                 inquirer.try_on(&build, &"reproduce".into(), &found, !self.masked).map_err(|why| anyhow!(why))?;
             rows.extend(cases.iter().zip(findings).map(|(case, finding)| {

@@ -79,6 +79,7 @@ fn facts(row: &Row<'_>, book: &Casebook<'_>) -> Vec<(String, String)> {
     let flags = [
         (case.legal_hold, "under a legal hold"),
         (case.erased, "erased"),
+        (case.origin.unknown, "origin unknown"),
         (case.origin.redacted, "credentials removed"),
     ];
     let own = [
@@ -130,8 +131,12 @@ fn facts(row: &Row<'_>, book: &Casebook<'_>) -> Vec<(String, String)> {
 
 fn evidence(it: &Disclosed, case: &Case) -> Vec<(String, String)> {
     let own = [
-        ("key", it.key.to_string()),
-        ("value", capped(it.value.to_string(), VALUE_SHOWN)),
+        ("key", it.decoded_key.as_ref().map_or_else(|| it.key.to_string(), ToString::to_string)),
+        (
+            "value",
+            capped(it.decoded_value.as_ref().map_or_else(|| it.value.to_string(), ToString::to_string), VALUE_SHOWN),
+        ),
+        ("imported from", or_blank(it.imported.as_ref().map(|it| &it.from))),
         ("message", or_blank(it.message.as_ref())),
     ];
     let headers = it.headers.iter().map(|it| (format!("header {}", it.name), it.value.to_string()));

@@ -130,6 +130,7 @@ fn reason(why: Refusal) -> String {
         Refusal::Invalid => "they fail today's schema",
         Refusal::Duplicate => "another message of the operation is sent",
         Refusal::Achieved => "the probe says that they are done",
+        Refusal::OriginUnknown => "their headers name no place in a source topic",
         Refusal::Claimed => "another plan has them",
         Refusal::Settled => "already replayed or closed",
         Refusal::Blocked => "held behind a case that is not sent",

@@ -37,6 +37,8 @@ pub(super) struct Lane {
     first: u64,
     /// The first entry that has not been looked at.
     unseen: u64,
+    /// The last round of questions that the registry has answered.
+    pub round: u32,
     pub last_called: Option<u64>,
     pub troubled: BTreeSet<u64>,
     /// From the inbox, by send number.
@@ -66,6 +68,8 @@ pub(super) struct Entry {
     pub has_turn: bool,
     pub step: Step,
     pub calls: u32,
+    /// It is not looked at before this round.
+    pub round: u32,
     /// The largest call that it may be part of. Halved each time one fails whole.
     pub batch_limit: u16,
     pub uncertain: bool,
@@ -102,7 +106,7 @@ impl End {
 }
 
 impl Entry {
-    pub fn new(record: Record, replay: Option<Replay>) -> Self {
+    pub fn new(record: Record, replay: Option<Replay>, round: u32) -> Self {
         Self {
             record,
             replay: replay.map(Box::new),
@@ -110,6 +114,7 @@ impl Entry {
             has_turn: false,
             step: Step::Queued,
             calls: 0,
+            round,
             batch_limit: u16::MAX,
             uncertain: false,
             recalled: false,
@@ -135,6 +140,7 @@ impl Lane {
             window: VecDeque::new(),
             first: 0,
             unseen: 0,
+            round: 0,
             last_called: None,
             troubled: BTreeSet::new(),
             replays: BTreeMap::new(),
@@ -183,7 +189,11 @@ impl Lane {
     }
 
     pub fn has_unseen(&self) -> bool {
-        self.unseen < self.first + self.window.len() as u64
+        self.get(Slot::Window(self.unseen)).is_some_and(|entry| entry.round <= self.round)
+    }
+
+    pub fn awaits_registry(&self) -> bool {
+        self.get(Slot::Window(self.unseen)).is_some() && !self.has_unseen()
     }
 
     pub fn next_unseen(&mut self) -> Option<Slot> {

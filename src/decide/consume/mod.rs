@@ -1,6 +1,6 @@
 //! The consumer's decisions, for one assignment of partitions.
 //!
-//! A record is [received](Engine::receive) into its lane's window. It waits for its key's
+//! A record is [received](Engine::receive) into its lane's window. It waits for its [schemas] and its key's
 //! [turn](turns), is [examined](dispatch), and is forwarded, called or held. [Answers](answers) end
 //! it, or put it in [trouble]. It leaves the window in offset order, which is when its dead letter
 //! is written. [`Engine::seal`] closes a transaction, and [`Engine::committed`] frees the records
@@ -16,6 +16,7 @@ mod finish;
 mod flood;
 mod lane;
 mod outbox;
+mod schemas;
 mod steer;
 mod trouble;
 mod turns;
@@ -74,6 +75,7 @@ pub struct Engine {
     last_code: Option<Code>,
     flood: FloodGuard,
     steering: Steering,
+    inquiry: schemas::Inquiry,
     outbox: Outbox,
     /// Nothing has succeeded since a record last failed.
     wants_witness: bool,
@@ -130,6 +132,7 @@ impl Engine {
             last_code: None,
             flood: FloodGuard::new(topology.flood),
             steering: Steering::default(),
+            inquiry: schemas::Inquiry::default(),
             outbox: Outbox::new(&site, dice.u64(..)),
             wants_witness: false,
             winding_down: false,
@@ -141,7 +144,8 @@ impl Engine {
 
     pub fn receive(&mut self, lane: usize, mut record: Record) {
         let replay = Replay::unmark(&mut record, &self.lanes[lane].partition, &self.site.layout.secret);
-        self.lanes[lane].receive(Entry::new(record, replay));
+        let round = self.round_for(&record);
+        self.lanes[lane].receive(Entry::new(record, replay, round));
     }
 
     /// The lane has no record below `offset` that it has not received. Markers end up committed this way.

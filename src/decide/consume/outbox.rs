@@ -18,7 +18,7 @@ pub(super) struct Outbox {
     /// The calls that have ended since the last transaction.
     pub strain: Strain,
     letters: letter::Writer,
-    destination: Name,
+    runtime: Runtime,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -27,6 +27,15 @@ pub struct Tally {
     pub held: u64,
     /// Runs of dead letters with one cause.
     pub dead_letters: Vec<(Cause, u64)>,
+}
+
+impl Tally {
+    pub fn count(&mut self, cause: Cause) {
+        match self.dead_letters.last_mut() {
+            Some((last, count)) if cause == *last => *count += 1,
+            _ => self.dead_letters.push((cause, 1)),
+        }
+    }
 }
 
 impl Outbox {
@@ -44,7 +53,7 @@ impl Outbox {
                 site.record_limit,
                 seed,
             ),
-            destination: site.topology.destination.name(),
+            runtime: site.topology.runtime(),
         }
     }
 
@@ -68,13 +77,11 @@ impl Outbox {
         site: &Site,
         now: Time,
     ) {
-        match (failure.as_ref().map(|it| it.cause(handler_version.clone())), self.tally.dead_letters.last_mut()) {
-            (None, _) => self.tally.held += 1,
-            (Some(cause), Some((last, count))) if cause == *last => *count += 1,
-            (Some(cause), _) => self.tally.dead_letters.push((cause, 1)),
+        match &failure {
+            Some(failure) => self.tally.count(failure.cause(handler_version.clone())),
+            None => self.tally.held += 1,
         }
-        let consumer = site.topology.source.group.clone();
-        let runtime = Runtime { consumer, handler_version, destination: self.destination.clone() };
+        let runtime = site.topology.payload.identify(&record, Runtime { handler_version, ..self.runtime.clone() });
         let draft =
             Draft { partition: &lane.partition, partitions: lane.partitions, record, failure, place, runtime, now };
         let route = site.layout.route(&lane.partition);

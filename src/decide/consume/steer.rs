@@ -29,15 +29,16 @@ impl Engine {
             Directive::Replay { replay, record } => {
                 let ticket = Ticket { lane: index, slot: Slot::Inbox(replay.send) };
                 let is_for_others = replay.handler_version.is_some() && replay.handler_version != self.handler_version;
-                lane.replays.insert(replay.send, Entry::new(record, Some(replay)));
+                let round = self.round_for(&record);
+                self.lanes[index].replays.insert(replay.send, Entry::new(record, Some(replay), round));
                 if is_for_others {
                     // On a quiet topic, nothing else would tell us of a new release.
                     self.breaker.want_health_check(now);
                 }
                 if self.winding_down || is_for_others {
                     self.finish(ticket, End::replayed(Replayed::Deferred), now);
-                } else if self.admit(ticket, now) {
-                    self.ready_replays.push_back(ticket);
+                } else {
+                    self.admit_replay(ticket, now);
                 }
             }
             Directive::Release { chain, before } => {
@@ -162,6 +163,9 @@ impl Engine {
                 paused(Pause::Operator, self.steering.paused.as_ref().map(|it| it.actor.clone()))
             }
             _ if self.breaker.is_out() => paused(Pause::Outage, self.last_code.as_ref().map(|it| it.as_str().into())),
+            _ if self.inquiry.outage.is_some() && (lane.awaits_registry() || !self.inquiry.replays.is_empty()) => {
+                paused(Pause::Registry, self.inquiry.outage.clone())
+            }
             _ if self.flood.is_flooding() => paused(Pause::Flood, None),
             (None, Some((offset, trouble))) if trouble.stuck => Flow::Stuck { offset, code: trouble.code.clone() },
             (None, Some((offset, trouble))) => Flow::BackingOff { offset, code: trouble.code.clone() },

@@ -39,8 +39,8 @@ struct Original {
 }
 
 impl LiveCheck {
-    /// `cases` are offsets, keys and timestamps.
-    pub(super) fn new(partition: Partition, secret: Secret, cases: impl Iterator<Item = (i64, KeyHash, i64)>) -> Self {
+    /// `cases` are offsets, keys and timestamps. An imported one may have -1 for a timestamp that is not known.
+    pub fn new(partition: Partition, secret: Secret, cases: impl Iterator<Item = (i64, KeyHash, i64)>) -> Self {
         let cases: HashMap<_, _> =
             cases.map(|(offset, key, timestamp)| (offset, Original { key, timestamp, is_in_log: false })).collect();
         let newest = cases.values().map(|it| (it.key, -1)).collect();
@@ -78,7 +78,11 @@ impl LiveCheck {
         self.position = record.offset + 1;
         let Some(key) = record.key.as_deref().map(|key| self.secret.hash(key)) else { return };
         let Some(newest) = self.newest.get_mut(&key) else { return };
-        match self.cases.get_mut(&record.offset).filter(|it| (it.key, it.timestamp) == (key, record.timestamp)) {
+        match self
+            .cases
+            .get_mut(&record.offset)
+            .filter(|it| it.key == key && [record.timestamp, -1].contains(&it.timestamp))
+        {
             Some(own) => own.is_in_log = true,
             // A replay is as old as the record that it repeats.
             None => {
@@ -99,7 +103,7 @@ impl LiveCheck {
         self.cases.contains_key(&offset)
     }
 
-    pub(super) fn verdict(&self, offset: i64) -> Result<(), Refusal> {
+    pub fn verdict(&self, offset: i64) -> Result<(), Refusal> {
         match self.cases.get(&offset) {
             Some(own) if self.newest.get(&own.key).is_some_and(|&newest| newest > offset) => Err(Refusal::Stale),
             Some(own) if own.is_in_log => Ok(()),

@@ -1,5 +1,6 @@
 //! From settings to a [`Topology`], with the checks that span settings or reach other files.
 
+mod payload;
 mod recovery;
 
 use std::net::{Ipv4Addr, SocketAddr};
@@ -8,11 +9,13 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::business::Context;
 use super::checks::Checks;
-use super::examples::Example;
 use super::faults::{Faults, child};
 use super::rules::Rules;
-use super::settings::{self, FloodSetting, HeaderSetting, Listener, Settings};
-use super::{Destination, Flood, Handler, HandlerFormat, Source, Surroundings, Topology, Url, Verify, kafka, tiers};
+use super::settings::{self, Confidential, FloodSetting, Listener, Settings};
+use super::{
+    Destination, Flood, Handler, HandlerFormat, Ordering, Source, Surroundings, Topology, Url, Verify, kafka, tiers,
+    watch,
+};
 use crate::model::failure::{VerdictKind, is_plain_name, is_version};
 use crate::model::time::Period;
 use crate::model::{Code, Name, Side};
@@ -23,8 +26,16 @@ pub fn topology(settings: Settings, surroundings: &dyn Surroundings, faults: &mu
     let mut compiler = Compiler { surroundings, faults };
     let name = settings.name.and_then(|it| compiler.name("name", &it, 200));
     let source = settings.source.and_then(|it| compiler.source(it, name.as_ref()));
-    let payload = settings.payload.map_or(Some(Payload::Opaque), |it| compiler.payload(it));
-    let destination = compiler.destination(settings.handler, settings.output);
+    let payload = settings.payload.map_or(Some((Payload::default(), None)), |it| compiler.payload(it, source.as_ref()));
+    let (payload, registry) = payload.unzip();
+    let examples = (0..)
+        .zip(settings.tests)
+        .filter_map(|(index, it)| compiler.example(&child("tests", index), it, payload.as_ref()?));
+    let examples = examples.collect();
+    let destination = compiler.destination(settings.handler, settings.output, settings.watch);
+    if matches!(destination, Some(Destination::Watch(_))) {
+        compiler.without_a_consumer(settings.ordering, settings.verify);
+    }
     compiler.separate_topics(name.as_ref(), source.as_ref(), destination.as_ref());
     compiler.retry(&settings.retry);
     if settings.verify == Verify::Probe && settings.probe.is_none() && !compiler.faults.covers("probe") {
@@ -33,7 +44,8 @@ pub fn topology(settings: Settings, surroundings: &dyn Surroundings, faults: &mu
     let probe = settings.probe.and_then(|it| compiler.endpoint("probe", it, HandlerFormat::Batch));
     let tiers = tiers::compile(settings.tiers, compiler.faults);
     let rules = Rules::compile(settings.rules, &tiers, compiler.faults);
-    let business = Context::compile(settings.business, compiler.faults);
+    let business =
+        Context::compile(settings.business, payload.as_ref().is_some_and(|it| it.key.is_some()), compiler.faults);
     let checks = Checks::compile(settings.checks, &business, compiler.faults);
     let redrive = compiler.redrive(settings.redrive, (name.as_ref(), source.as_ref()), destination.as_ref(), &tiers);
     compiler.retention(&settings.retention);
@@ -45,9 +57,10 @@ pub fn topology(settings: Settings, surroundings: &dyn Surroundings, faults: &mu
         kafka: kafka?,
         source: source?,
         ordering: settings.ordering?,
-        payload: payload?,
+        payload: payload?.into(),
+        registry: registry?,
         checks,
-        examples: settings.tests.into_iter().filter_map(Example::compile).collect(),
+        examples,
         destination: destination?,
         retry: settings.retry,
         flood: match settings.flood {
@@ -92,33 +105,32 @@ impl Compiler<'_> {
         Some(Source { topics, group, start: source.start })
     }
 
-    fn payload(&mut self, payload: settings::Payload) -> Option<Payload> {
-        payload.format?;
-        let Some(path) = payload.schema else { return Some(Payload::Json(None)) };
-        let text = self.read("payload.schema", &path)?;
-        let schema = serde_json::from_str(&text).map_err(|error| error.to_string());
-        match schema.and_then(|schema| Payload::json_schema(&schema)) {
-            Ok(payload) => Some(payload),
-            Err(why) => self.refuse(
-                "payload.schema",
-                format!("`{path}` is not a usable JSON Schema: {why}"),
-                "fix the schema; a `$ref` can only point inside the file",
-            ),
-        }
-    }
-
     fn destination(
         &mut self,
         handler: Option<settings::Handler>,
         output: Option<settings::Output>,
+        watch: Option<Vec<watch::Settings>>,
     ) -> Option<Destination> {
-        let cure = "keep `handler.url` to call an application, or `output.topic` to make a gate";
-        match (handler, output) {
-            (Some(handler), None) => self.handler("handler", handler).map(|it| Destination::Handler(Box::new(it))),
-            (None, Some(output)) => self.name("output.topic", &output.topic?, 249).map(Destination::Output),
-            (Some(_), Some(_)) => self.refuse("output", "both `handler` and `output` are set", cure),
-            (None, None) if self.faults.covers("handler") || self.faults.covers("output") => None,
-            (None, None) => self.refuse("", "records have nowhere to go", cure.replace("keep", "add")),
+        let cure = "keep `handler.url` to call an application, `output.topic` to make a gate, or `watch` to import";
+        match (handler, output, watch) {
+            (Some(handler), None, None) => {
+                self.handler("handler", handler).map(|it| Destination::Handler(Box::new(it)))
+            }
+            (None, Some(output), None) => self.name("output.topic", &output.topic?, 249).map(Destination::Output),
+            (None, None, Some(watch)) => Some(Destination::Watch(watch::compile(watch, self.faults))),
+            (Some(_), Some(_), None) => self.refuse("output", "both `handler` and `output` are set", cure),
+            (_, _, Some(_)) => self.refuse("watch", "a topology that watches has no consumer", cure),
+            (None, None, None) if ["handler", "output", "watch"].iter().any(|it| self.faults.covers(it)) => None,
+            (None, None, None) => self.refuse("", "records have nowhere to go", cure.replace("keep", "add")),
+        }
+    }
+
+    fn without_a_consumer(&mut self, ordering: Option<Ordering>, verify: Verify) {
+        if ordering == Some(Ordering::Hold) {
+            self.faults.add("ordering", "the application consumes by itself, so nothing can be held", "use `check`");
+        }
+        if verify == Verify::Handler {
+            self.faults.add("verify", "there is no handler to answer", "use `probe` or `manual`");
         }
     }
 
@@ -129,7 +141,7 @@ impl Compiler<'_> {
         let headers: HeaderMap = handler.headers.iter().filter_map(|(name, it)| self.header(at, name, it)).collect();
         let authorities = handler.ca_file.and_then(|path| {
             let setting = child(at, "ca_file");
-            let pem = self.read(&setting, &path)?;
+            let pem = self.secret(&setting, &path)?;
             if !pem.contains("-----BEGIN CERTIFICATE-----") {
                 return self.refuse(&setting, format!("`{path}` holds no certificate"), "give a PEM file");
             }
@@ -163,6 +175,7 @@ impl Compiler<'_> {
             authorities,
             verdicts: handler.verdicts,
             idempotent: handler.idempotent,
+            decode: handler.decode,
             ..plain
         })
     }
@@ -177,7 +190,7 @@ impl Compiler<'_> {
         text.parse().map_or_else(|(problem, cure)| self.refuse(setting, problem, cure), Some)
     }
 
-    fn header(&mut self, at: &str, name: &str, value: &HeaderSetting) -> Option<(HeaderName, HeaderValue)> {
+    fn header(&mut self, at: &str, name: &str, value: &Confidential) -> Option<(HeaderName, HeaderValue)> {
         let setting = child(&child(at, "headers"), name);
         let is_ours = |name: &str| {
             ["inquest-", "ce-", "content-"].iter().any(|prefix| name.starts_with(prefix))
@@ -186,11 +199,7 @@ impl Compiler<'_> {
         let Some(name) = HeaderName::try_from(name).ok().filter(|it| !is_ours(it.as_str())) else {
             return self.refuse(&setting, "this header name is invalid, or is one that Inquest sets", "choose another");
         };
-        let text = match value {
-            HeaderSetting::Value(text) => text.clone(),
-            HeaderSetting::File { file } => self.read(&setting, file)?,
-        };
-        let Ok(mut value) = HeaderValue::try_from(text.trim()) else {
+        let Ok(mut value) = HeaderValue::try_from(self.confidential(&setting, value)?) else {
             return self.refuse(&setting, "the value cannot be sent in a header", "keep it to one line of text");
         };
         value.set_sensitive(true);
@@ -210,6 +219,13 @@ impl Compiler<'_> {
         {
             let problem = format!("`{topic}` is also a source or a side topic");
             self.faults.add("output.topic", problem, "give the output a topic of its own");
+        }
+        let watched = destination.map_or(&[][..], Destination::watched);
+        for (index, it) in
+            watched.iter().enumerate().filter(|(_, it)| is_side(&it.topic) || sources.contains(&it.topic))
+        {
+            let cure = "list the topics that records came from in `source`, and give the topology a `name` of its own";
+            self.faults.add(&child("watch", index), format!("`{}` is also a source or a side topic", it.topic), cure);
         }
     }
 
@@ -241,6 +257,18 @@ impl Compiler<'_> {
         if let Err(rule) = text.parse::<Code>() {
             self.faults.add(setting, "this is not a failure code", rule);
         }
+    }
+
+    fn confidential(&mut self, setting: &str, value: &Confidential) -> Option<String> {
+        match value {
+            Confidential::Value(text) => Some(text.trim().to_owned()),
+            Confidential::File { file } => self.secret(setting, file).map(|text| text.trim().to_owned()),
+        }
+    }
+
+    fn secret(&mut self, setting: &str, path: &str) -> Option<String> {
+        self.surroundings.note_secret(path);
+        self.read(setting, path)
     }
 
     fn read(&mut self, setting: &str, path: &str) -> Option<String> {

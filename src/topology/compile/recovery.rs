@@ -50,9 +50,9 @@ impl Compiler<'_> {
             (Some(topic), None, _) => Shadow::Topic(self.name(&child(at, "topic"), &topic, 249)?),
             (None, Some(endpoint), Destination::Handler(real)) => {
                 let handler = self.endpoint(&child(at, "handler"), endpoint, real.format)?;
-                Shadow::Handler(Box::new(Handler { verdicts: real.verdicts.clone(), ..handler }))
+                Shadow::Handler(Box::new(Handler { verdicts: real.verdicts.clone(), decode: real.decode, ..handler }))
             }
-            (None, Some(endpoint), Destination::Output(_)) => {
+            (None, Some(endpoint), _) => {
                 Shadow::Handler(Box::new(self.endpoint(&child(at, "handler"), endpoint, Default::default())?))
             }
             _ => return self.refuse(at, "a shadow is one place", "set one of `topic` and `handler`"),

@@ -20,7 +20,7 @@ const ROLE: &str = "consumer";
 
 pub fn run(shared: &Shared) -> Result<()> {
     let topology = &shared.site.topology;
-    let caller = topology.handler().map(|it| Caller::new(it, topology.payload.is_json())).transpose();
+    let caller = topology.handler().map(|it| Caller::new(it, topology.payload.clone())).transpose();
     let caller = caller
         .map_err(|error| Fatal(format!("cannot set up TLS for the handler: {error}; check `handler.ca_file`")))?;
     let runtime =

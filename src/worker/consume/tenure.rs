@@ -20,6 +20,7 @@ use crate::kafka::{Fetched, Group, Membership, Reader};
 use crate::model::Time;
 use crate::telemetry::Clock;
 use crate::worker::Shared;
+use crate::worker::librarian::{self, Librarian};
 
 const COMMIT_INTERVAL: Duration = Duration::from_millis(100);
 /// The interval while a key or the redrive worker waits for the commit.
@@ -49,6 +50,7 @@ pub(super) async fn serve(
     let mut tenure = Tenure {
         survey: Survey::start(shared, &engine, topics, now)?,
         committer: Committer::start(shared, writer, bell.clone())?,
+        librarian: librarian::start(shared)?,
         shared,
         group,
         engine,
@@ -77,6 +79,7 @@ struct Tenure<'a> {
     source: Reader,
     inbox: Inbox,
     committer: Committer,
+    librarian: Option<Librarian>,
     survey: Survey<'a>,
     clock: Clock,
     /// Rung by the readers and the committer.
@@ -106,6 +109,7 @@ impl Tenure<'_> {
             if was_rung || has_more {
                 has_more = self.fetch()?;
             }
+            self.consult_registry(now)?;
             while let Some((call, caller)) = self.engine.next_call(now).zip(caller) {
                 let answered = caller.call(caller.prepare(self.engine.deliveries(&call)), now);
                 calls.push(answered.map(move |answered| (call, answered)));
@@ -163,6 +167,16 @@ impl Tenure<'_> {
             self.engine.committed(number, now);
         }
         while self.inbox.deliver(&mut self.engine, now)? {}
+        Ok(())
+    }
+
+    /// An answer is noticed by the next chores at the latest.
+    fn consult_registry(&mut self, now: Time) -> Result<()> {
+        let Some(librarian) = &mut self.librarian else { return Ok(()) };
+        if librarian.is_busy() {
+            librarian.answer(Duration::ZERO)?.into_iter().for_each(|result| self.engine.heard(result, now));
+        }
+        self.engine.next_questions(now).into_iter().for_each(|questions| librarian.ask(questions));
         Ok(())
     }
 

@@ -11,7 +11,7 @@ use base64::prelude::*;
 use bytes::Bytes;
 use openssl::ssl::SslAcceptor;
 
-use super::{PATIENCE, Value, free_port, json, retry, wait_for};
+use super::{PATIENCE, Registry, Value, free_port, json, retry, wait_for};
 
 /// One record, as it reached the application.
 #[derive(Debug)]
@@ -92,12 +92,16 @@ impl From<u16> for Answer {
 
 type Judge = Arc<dyn Fn(&Call) -> Answer + Send + Sync>;
 
-/// Serves `/record`, `/batch`, `/probe` and `/health`. At first it rejects values with the word poison in them.
+/// Serves `/record`, `/batch`, `/probe` and `/health`, and passes `/apis/` on to the registry. At first it rejects values with the word poison in them.
 pub struct Application {
     pub address: String,
     pub tls: OnceLock<SslAcceptor>,
     /// The operation ids that the probe reports as achieved.
     pub done: Mutex<Vec<String>>,
+    /// The `Authorization` of each request for the registry.
+    pub lookups: Mutex<Vec<String>>,
+    /// While this is set, those requests get it for an answer.
+    pub registry_fault: Mutex<Option<u16>>,
     listener: Mutex<Option<TcpListener>>,
     sockets: Mutex<Vec<TcpStream>>,
     judge: Mutex<Judge>,
@@ -111,6 +115,8 @@ impl Application {
             address: format!("127.0.0.1:{}", free_port()),
             tls: OnceLock::new(),
             done: Mutex::default(),
+            lookups: Mutex::default(),
+            registry_fault: Mutex::default(),
             listener: Mutex::default(),
             sockets: Mutex::default(),
             judge: judge.into(),
@@ -228,10 +234,20 @@ impl Application {
                 "/batch" => self.batch(&serde_json::from_slice(&body)?),
                 "/probe" => self.probe(&serde_json::from_slice(&body)?),
                 "/health" => Answer::Status(200),
+                _ if path.starts_with("/apis/") => self.pass_to_registry(path, headers),
                 _ => Answer::Status(404),
             };
             self.send(answer, stream.get_mut())?;
         }
+    }
+
+    fn pass_to_registry(&self, path: &str, headers: Vec<(String, String)>) -> Answer {
+        self.lookups.lock().unwrap().push(headers.into_iter().find(|it| it.0 == "authorization").unwrap_or_default().1);
+        if let Some(status) = *self.registry_fault.lock().unwrap() {
+            return Answer::Status(status);
+        }
+        let response = request(&Registry::shared().address, &format!("GET {path}"), &[], "");
+        Answer::Json(response.status, response.json())
     }
 
     fn probe(&self, body: &Value) -> Answer {
@@ -300,13 +316,38 @@ impl Answer {
     }
 }
 
-/// The body of a successful GET.
-pub fn get(address: &str, path: &str) -> String {
+#[derive(Debug)]
+pub struct Response {
+    pub status: u16,
+    /// In lower case.
+    pub head: String,
+    pub body: String,
+}
+
+impl Response {
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.body).unwrap_or_else(|_| panic!("{self:?}"))
+    }
+}
+
+/// `line` is like `GET /metrics`.
+pub fn request(address: &str, line: &str, headers: &[(&str, &str)], body: &str) -> Response {
     let mut socket = TcpStream::connect(address).unwrap();
     socket.set_read_timeout(Some(PATIENCE)).unwrap();
-    socket.write_all(format!("GET {path} HTTP/1.0\r\nHost: {address}\r\n\r\n").as_bytes()).unwrap();
-    let response = io::read_to_string(socket).unwrap();
+    let host = (!headers.iter().any(|it| it.0 == "host")).then_some(("host", address));
+    let headers: String = headers.iter().chain(&host).map(|(name, value)| format!("{name}: {value}\r\n")).collect();
+    // A server may answer, and close, before it has read all of a body that it refuses.
+    let _ = write!(socket, "{line} HTTP/1.0\r\n{headers}content-length: {}\r\n\r\n{body}", body.len());
+    let mut response = Vec::new();
+    let _ = socket.read_to_end(&mut response);
+    let response = String::from_utf8_lossy(&response);
     let (head, body) = response.split_once("\r\n\r\n").unwrap();
-    assert_eq!(head.split(' ').nth(1), Some("200"), "{response}");
-    body.to_owned()
+    Response { status: head[9..12].parse().unwrap(), head: head.to_lowercase(), body: body.to_owned() }
+}
+
+/// The body of a successful GET.
+pub fn get(address: &str, path: &str) -> String {
+    let response = request(address, &format!("GET {path}"), &[], "");
+    assert_eq!(response.status, 200, "{response:?}");
+    response.body
 }

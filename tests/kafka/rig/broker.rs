@@ -22,7 +22,7 @@ use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 use tempfile::TempDir;
 
 use super::process::folder;
-use super::{PATIENCE, Process, free_port, retry, until};
+use super::{PATIENCE, Process, free_port, program, retry, until};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Record {
@@ -91,7 +91,7 @@ impl Broker {
 
     fn launch(properties: &[&str]) -> Result<Arc<Self>, String> {
         let (data, port) = (folder(), free_port());
-        let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/kafka/broker"));
+        let mut command = program("scripts/kafka/broker");
         command.arg(data.path()).arg(port.to_string()).args(properties);
         let address = format!("127.0.0.1:{port}");
         let process = boot(&mut command, &address)?;
@@ -216,7 +216,7 @@ impl Broker {
 }
 
 /// Has no time limit, because the first run downloads Kafka. The error is what the script said.
-fn boot(command: &mut Command, address: &str) -> Result<Process, String> {
+pub fn boot(command: &mut Command, address: &str) -> Result<Process, String> {
     let process = Process::spawn(command);
     while TcpStream::connect(address).is_err() {
         if !process.is_running() {

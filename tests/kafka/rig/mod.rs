@@ -1,18 +1,22 @@
 //! A broker, a topology under test, and an application for it to call.
 
 mod application;
+mod authority;
 mod broker;
 mod pipeline;
 mod process;
+mod registry;
 mod traffic;
 
 use std::fmt::Display;
 use std::time::{Duration, Instant};
 
-pub use application::{Answer, Application, get};
+pub use application::{Answer, Application, Response, get, request};
+pub use authority::Authority;
 pub use broker::{Broker, Record};
 pub use pipeline::Pipeline;
-pub use process::{Process, free_port};
+pub use process::{Process, free_port, program};
+pub use registry::Registry;
 pub use serde_json::{Value, json};
 pub use traffic::Traffic;
 

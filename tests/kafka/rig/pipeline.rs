@@ -53,6 +53,14 @@ impl Pipeline {
         pipeline.with(json!({"payload": {"format": "json", "schema": "order.json"}, "output": output}))
     }
 
+    /// Imports the topic `dlt`.
+    pub fn watching(partitions: i32) -> Self {
+        let pipeline = Self::new(Broker::shared(), partitions);
+        pipeline.broker.create(&pipeline.topic("dlt"), partitions, &[]);
+        let watch = json!([{"topic": pipeline.topic("dlt")}]);
+        pipeline.with(json!({"watch": watch}))
+    }
+
     fn new(broker: Arc<Broker>, partitions: i32) -> Self {
         let name = format!("t{:012x}", fastrand::u64(..1 << 48));
         let source = format!("{name}.orders");
@@ -409,7 +417,8 @@ impl Drop for Pipeline {
                 eprintln!("--- process {number}\n{}", lines[lines.len().saturating_sub(20)..].join("\n"));
             }
         }
-        let suffixes = ["orders", "refunds", "shadow", "valid", "dlq", "cases", "control", "holds", "inbox", "reports"];
+        let suffixes =
+            ["orders", "dlt", "refunds", "shadow", "valid", "dlq", "cases", "control", "holds", "inbox", "reports"];
         self.broker.discard(&suffixes.map(|it| self.topic(it)).each_ref().map(String::as_str));
     }
 }

@@ -108,3 +108,8 @@ impl Drop for Process {
         self.kill();
     }
 }
+
+/// A script of this repository.
+pub fn program(path: &str) -> Command {
+    Command::new(format!("{}/{path}", env!("CARGO_MANIFEST_DIR")))
+}
