@@ -5,16 +5,17 @@
 //! | Module | Job |
 //! | --- | --- |
 //! | [`model`] | records, ids, failures, and the formats written to Kafka |
-//! | [`payload`] | validating values |
+//! | [`payload`] | checking, decoding and encoding keys and values |
 //! | [`topology`] | the topology file |
 //! | [`protocol`] | HTTP requests from records, and verdicts from responses |
 //! | [`case`] | cases, plans, commands, and the controller's decisions |
 //! | [`decide`] | the consumer's and the redrive worker's decisions |
 //! | [`telemetry`] | logs, metrics, the clock |
 //! | [`kafka`] | the only user of librdkafka |
-//! | [`http`] | calls to the application |
+//! | [`http`] | calls to the application and the registry |
 //! | [`worker`] | the roles: poll, ask the core, carry out what it says |
 //! | [`operator`] | questions and commands from outside |
+//! | [`console`] | the web pages and the API |
 //! | [`server`] | probes and metrics |
 //! | [`app`] | starting and draining |
 //! | [`demo`] | a whole incident, played for a newcomer |
@@ -26,6 +27,7 @@
 pub mod app;
 pub mod case;
 pub mod cli;
+pub mod console;
 pub mod decide;
 pub mod demo;
 pub mod http;

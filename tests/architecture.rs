@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use regex::Regex;
 
 const PURE: [&str; 6] = ["model", "payload", "topology", "protocol", "case", "decide"];
-const IMPURE: [&str; 9] = ["telemetry", "kafka", "http", "worker", "operator", "server", "app", "demo", "cli"];
+const IMPURE: [&str; 10] =
+    ["telemetry", "kafka", "http", "worker", "operator", "console", "server", "app", "demo", "cli"];
 
 fn sources(path: PathBuf) -> Vec<PathBuf> {
     match std::fs::read_dir(&path) {
@@ -22,7 +23,12 @@ fn files() -> Vec<(String, PathBuf, String)> {
         let text = std::fs::read_to_string(&path).unwrap();
         (module, path, text.lines().filter(|line| !line.trim_start().starts_with("//")).collect::<Vec<_>>().join("\n"))
     };
-    sources(root.clone()).into_iter().map(describe).filter(|(module, ..)| module != "lib" && module != "main").collect()
+    sources(root.clone())
+        .into_iter()
+        .filter(|path| path.extension().is_some_and(|it| it == "rs"))
+        .map(describe)
+        .filter(|(module, ..)| module != "lib" && module != "main")
+        .collect()
 }
 
 fn assert_never(pattern: &str, applies_to: impl Fn(&str) -> bool) {

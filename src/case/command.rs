@@ -1,5 +1,7 @@
 //! What operators write to the control topic.
 
+use std::sync::LazyLock;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
@@ -10,6 +12,8 @@ use super::select::Select;
 use super::triage::{Reach, Transform};
 use crate::model::time::Period;
 use crate::model::{Class, Digest, Name, Time};
+use crate::topology::access::Right;
+use crate::topology::settings::flat_schema;
 
 /// One value of the control topic.
 #[derive(Debug, JsonSchema)]
@@ -17,12 +21,14 @@ use crate::model::{Class, Digest, Name, Time};
 pub struct Command {
     /// Chosen by the sender. Sending an id again changes nothing.
     pub id: Name,
-    /// Who asks. Only the control topic's ACL stands behind it.
+    /// Who asks. Where the topology lists operators, the record has to be signed by them or for them.
     pub actor: Name,
-    /// When it was sent.
+    /// When it was sent. A signed command needs it, and counts for 15 minutes.
     pub at: Option<Time>,
     #[serde(flatten)]
     pub action: Action,
+    #[schemars(skip)]
+    pub right: Right,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -85,6 +91,19 @@ pub enum Action {
     /// Delete the payloads and repairs of closed cases.
     #[serde(rename = "cases.erase")]
     Erase { select: Select, reason: String },
+    /// Put on record that evidence is about to be read. It changes no case.
+    #[serde(rename = "cases.read")]
+    Read {
+        select: Select,
+        /// What is done with it, like `export`.
+        purpose: Name,
+        reason: Option<String>,
+        /// No more than this many of the selected cases are read.
+        limit: Option<u64>,
+        /// Only their shape and their public fields are shown.
+        #[serde(default)]
+        masked: bool,
+    },
     /// Freeze a set of cases, and the terms of their replay.
     #[serde(rename = "redrive.plan")]
     Plan {
@@ -183,33 +202,46 @@ impl Mending {
 }
 
 impl Action {
-    pub const TYPES: [&str; 25] = [
-        "cases.acknowledge",
-        "cases.assign",
-        "cases.classify",
-        "cases.note",
-        "cases.effect",
-        "cases.fix",
-        "cases.repair",
-        "cases.review",
-        "cases.verify",
-        "cases.close",
-        "cases.reopen",
-        "cases.legal_hold",
-        "cases.erase",
-        "redrive.plan",
-        "redrive.approve",
-        "redrive.pause",
-        "redrive.resume",
-        "redrive.rate",
-        "redrive.cancel",
-        "redrive.stop",
-        "consumer.pause",
-        "consumer.resume",
-        "consumer.quarantine",
-        "consumer.accept_gap",
-        "consumer.allow_flood",
+    /// Each type of command, and the right that it takes.
+    pub const TYPES: [(&str, Right); 26] = [
+        ("cases.acknowledge", Right::View),
+        ("cases.note", Right::View),
+        ("cases.assign", Right::Plan),
+        ("cases.classify", Right::Plan),
+        ("cases.effect", Right::Plan),
+        ("cases.fix", Right::Plan),
+        ("cases.read", Right::ReadPayloads),
+        ("cases.repair", Right::Repair),
+        ("cases.review", Right::Approve),
+        ("cases.verify", Right::Close),
+        ("cases.close", Right::Close),
+        ("cases.reopen", Right::Close),
+        ("cases.legal_hold", Right::Erase),
+        ("cases.erase", Right::Erase),
+        ("redrive.plan", Right::Plan),
+        ("redrive.approve", Right::Approve),
+        ("redrive.pause", Right::Stop),
+        ("redrive.resume", Right::Plan),
+        ("redrive.rate", Right::Plan),
+        ("redrive.cancel", Right::Stop),
+        ("redrive.stop", Right::Stop),
+        ("consumer.pause", Right::Stop),
+        ("consumer.resume", Right::Stop),
+        ("consumer.quarantine", Right::Stop),
+        ("consumer.accept_gap", Right::Close),
+        ("consumer.allow_flood", Right::Stop),
     ];
+
+    pub fn right_to(kind: &str) -> Option<Right> {
+        Self::TYPES.iter().find(|it| it.0 == kind).map(|it| it.1)
+    }
+
+    /// The JSON Schema of the command of this type. Flags and forms are made from it.
+    pub fn schema(kind: &str) -> &'static Value {
+        static ALL: LazyLock<schemars::Schema> = LazyLock::new(flat_schema::<Action>);
+        let mut variants = ALL.get("oneOf").and_then(Value::as_array).into_iter().flatten();
+        variants.find(|it| it["properties"]["type"]["const"] == kind).unwrap_or(&Value::Null)
+    }
 
     /// The cases that it is about.
     pub fn select(&self) -> Option<&Select> {
@@ -227,6 +259,7 @@ impl Action {
             | Self::Reopen { select, .. }
             | Self::LegalHold { select, .. }
             | Self::Erase { select, .. }
+            | Self::Read { select, .. }
             | Self::Plan { select, .. } => Some(select),
             _ => None,
         }

@@ -8,6 +8,7 @@ use memchr::memmem::Finder;
 use serde::{Deserialize, Serialize};
 
 use super::receipt::Receipt;
+use super::signature::Rejection;
 use super::{Case, Plan};
 use crate::model::format::{self, FormatError, Version};
 use crate::model::report::ChainId;
@@ -21,6 +22,7 @@ pub enum Entry {
     Plan(Box<Plan>),
     Members(Members),
     Receipt(Box<Receipt>),
+    Rejection(Rejection),
     Release(Release),
     Gap(GapReport),
     Steering(Steering),
@@ -116,6 +118,7 @@ impl Entry {
             Self::Plan(plan) => format!("plan/{}", plan.plan),
             Self::Members(members) => members_key(&members.plan, members.part),
             Self::Receipt(receipt) => format!("command/{}", receipt.id),
+            Self::Rejection(rejection) => rejection.key(),
             Self::Release(release) => release_key(&release.chain),
             Self::Gap(report) => format!("gap/{}/{}", report.partition, report.gap.from),
             Self::Steering(_) => Steering::KEY.to_owned(),
@@ -141,6 +144,7 @@ impl Entry {
             "plan" => format::decode(json).map(Self::Plan),
             "members" => format::decode(json).map(Self::Members),
             "command" => format::decode(json).map(Self::Receipt),
+            "rejected" => format::decode(json).map(Self::Rejection),
             "release" => format::decode(json).map(Self::Release),
             "gap" => format::decode(json).map(Self::Gap),
             Steering::KEY => format::decode(json).map(Self::Steering),

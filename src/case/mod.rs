@@ -11,6 +11,7 @@ pub mod receipt;
 pub mod rehearsal;
 pub mod repair;
 pub mod select;
+pub mod signature;
 pub mod split;
 mod state;
 pub mod tally;

@@ -12,7 +12,7 @@ use crate::model::report::Refusal;
 use crate::model::time::Period;
 use crate::model::{CaseId, Digest, Name, Time};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Plan {
     pub version: Version,
     pub plan: Name,
@@ -45,7 +45,7 @@ pub struct Plan {
     pub report: BTreeMap<Name, Trial>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum PlanState {
     Planned,
@@ -55,7 +55,7 @@ pub enum PlanState {
     Cancelled,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Approval {
     pub approver: Name,
     pub command: Name,
@@ -191,7 +191,7 @@ pub enum Destination {
 }
 
 /// What the plan would send, as it stood when it was made.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Size {
     /// Of keys and values, followers included.
     pub bytes: u64,
@@ -210,13 +210,13 @@ pub struct Size {
 }
 
 /// A count, and the first few.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Sample {
     pub cases: u64,
     pub ids: Vec<CaseId>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Progress {
     /// Its own cases that it has not claimed yet.
     pub queued: u64,
@@ -237,7 +237,7 @@ pub struct Progress {
     pub rate: Option<Rate>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Trial {
     pub passed: u64,
     /// By the code that the shadow gave.

@@ -1,16 +1,19 @@
 //! Reading a command, and the result that the controller stores for it.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::Plan;
 use super::command::{Action, Command, Mending};
 use super::select::Select;
+use super::signature::Signed;
 use crate::model::business::Field;
 use crate::model::failure::capped;
 use crate::model::format::Version;
 use crate::model::{Digest, Name, Time, nearest};
 use crate::topology::Site;
+use crate::topology::access::Right;
 
 pub const LARGEST: usize = 200 << 10;
 const LONGEST_NAME: usize = 128;
@@ -21,6 +24,8 @@ const LONGEST_TEXT: usize = 2000;
 pub struct Received {
     pub id: Name,
     pub command: Result<Command, String>,
+    /// Set once its signature has been checked.
+    pub signed: Option<Signed>,
     fields: Map<String, Value>,
 }
 
@@ -35,7 +40,21 @@ impl Received {
         } else {
             command(id.clone(), fields.clone()).map_err(|why| capped(why, LONGEST_TEXT))
         };
-        Some(Self { id, command, fields })
+        Some(Self { id, command, signed: None, fields })
+    }
+
+    /// Who it says it is from, even if the rest of it makes no sense.
+    pub fn actor(&self) -> Option<&str> {
+        self.fields.get("actor")?.as_str().map(str::trim).filter(|it| is_name(it))
+    }
+
+    pub fn at(&self) -> Option<Time> {
+        self.fields.get("at")?.as_str()?.parse().ok()
+    }
+
+    pub fn rename(&mut self, id: Name) {
+        self.command.iter_mut().for_each(|command| command.id = id.clone());
+        self.id = id;
     }
 
     /// The command as it may be stored, if it was understood. Keys, restricted fields and payloads give way to hashes.
@@ -64,15 +83,16 @@ impl Received {
 
 fn command(id: Name, mut fields: Map<String, Value>) -> Result<Command, String> {
     fields.remove("id");
+    let types = Action::TYPES.map(|it| it.0);
     let Some(Value::String(kind)) = fields.remove("type") else {
-        return Err(format!("`type` is missing; use one of {}", Action::TYPES.join(", ")));
+        return Err(format!("`type` is missing; use one of {}", types.join(", ")));
     };
-    if !Action::TYPES.contains(&&*kind) {
-        return Err(match nearest(&kind, Action::TYPES) {
+    let Some(right) = Action::right_to(&kind) else {
+        return Err(match nearest(&kind, types) {
             Some(meant) => format!("unknown type {kind:?}; did you mean `{meant}`?"),
-            None => format!("unknown type {kind:?}; use one of {}", Action::TYPES.join(", ")),
+            None => format!("unknown type {kind:?}; use one of {}", types.join(", ")),
         });
-    }
+    };
     let actor =
         fields.remove("actor").and_then(|it| it.as_str().map(str::trim).filter(|it| is_name(it)).map(Name::from));
     let actor = actor.ok_or(format!("`actor` must name the sender, in up to {LONGEST_NAME} bytes"))?;
@@ -105,7 +125,8 @@ fn command(id: Name, mut fields: Map<String, Value>) -> Result<Command, String> 
             _ => format!("{}: {}", path.join("."), error.inner()),
         }
     })?;
-    Ok(Command { id, actor, at, action })
+    let right = if matches!(action, Action::Read { masked: true, .. }) { Right::View } else { right };
+    Ok(Command { id, actor, at, action, right })
 }
 
 fn is_name(text: &str) -> bool {
@@ -113,7 +134,7 @@ fn is_name(text: &str) -> bool {
 }
 
 /// What became of a command. It is written after the command's effects, and is never removed.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Receipt {
     pub version: Version,
     pub id: Name,
@@ -123,8 +144,13 @@ pub struct Receipt {
     pub at: Time,
     /// How many cases it changed.
     pub cases: u64,
-    /// Always false: Kafka does not say who wrote a record.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub actor: Option<Name>,
+    /// It was signed by the actor, or by a delegate. Kafka itself does not say who wrote a record.
     pub actor_verified: bool,
+    /// The console that signed for them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub delegate: Option<Name>,
     /// The command itself, if it could be understood.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub command: Option<Map<String, Value>>,
@@ -141,11 +167,13 @@ impl Receipt {
 
     /// What the sender said of it.
     pub fn words(&self) -> Option<&str> {
-        ["reason", "note", "fix", "evidence", "effect", "prevention"].iter().find_map(|field| self.text(field))
+        ["reason", "note", "fix", "evidence", "effect", "prevention", "purpose"]
+            .iter()
+            .find_map(|field| self.text(field))
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
     Applied,

@@ -32,6 +32,10 @@ pub struct Select {
     pub outcome: Option<Outcome>,
     /// Last failed with this code
     pub code: Option<Code>,
+    /// Last failed with this code, or is held behind a case that did
+    pub cause: Option<Code>,
+    /// The same, for the version of the handler
+    pub cause_version: Option<Name>,
     /// Of this class
     pub class: Option<Class>,
     /// Last failed at this stage
@@ -74,6 +78,9 @@ pub struct Select {
     pub all: bool,
     /// Opened at or before this offset of the case topic
     pub as_of: Option<i64>,
+    /// For the cases of a key that is known only by its hash.
+    #[serde(skip)]
+    pub key_hash: Option<KeyHash>,
     /// In a command, each is a field of its own.
     #[schemars(flatten)]
     pub business: BTreeMap<Field, String>,
@@ -142,7 +149,7 @@ impl Select {
             return Err("a range ends before it begins; swap `from` and `to`".into());
         }
         let decoded_key = self.key.as_ref().filter(|_| topology.payload.key.is_some());
-        let key = self.key_bytes()?.filter(|_| decoded_key.is_none()).map(|key| secret.hash(&key));
+        let key = self.key_bytes()?.filter(|_| decoded_key.is_none()).map(|key| secret.hash(&key)).or(self.key_hash);
         let business = self.business.iter().chain(decoded_key.map(|text| (&Field::DecodedKey, text)));
         let business = business.map(|(&it, text)| (it, text.trim(), it.conceal(text.trim(), secret).to_string()));
         Ok(Filter { select: self, key, business: business.collect() })
@@ -164,6 +171,17 @@ impl Select {
 }
 
 impl Filter<'_> {
+    /// Whether all that it asks of a single case is when that opened, and whether it is overdue.
+    pub fn is_coarse(&self) -> bool {
+        let Select { ids, ranges, except, .. } = self.select;
+        ids.is_none() && ranges.is_none() && except.is_none() && self.key.is_none() && self.business.is_empty()
+    }
+
+    /// Two texts, of which every matching case has one among its business fields.
+    pub fn business_texts(&self) -> Option<[&str; 2]> {
+        self.business.first().map(|(_, text, hash)| [*text, hash])
+    }
+
     pub fn admits(&self, case: &Common, urgency: &Urgency<'_>) -> Option<Passed> {
         fn is<T: PartialEq>(wanted: &Option<T>, found: Option<&T>) -> bool {
             wanted.is_none() || wanted.as_ref() == found
@@ -180,6 +198,8 @@ impl Filter<'_> {
             && is(&select.state, Some(&case.state))
             && is(&select.outcome, case.outcome.as_ref())
             && is(&select.code, case.code.as_ref())
+            && is(&select.cause, case.reason().map(|it| &it.code))
+            && is(&select.cause_version, case.reason().and_then(|it| it.handler_version.as_ref()))
             && is(&select.class, case.class().as_ref())
             && is(&select.stage, cause.map(|it| &it.stage))
             && is(&select.handler_version, cause.and_then(|it| it.handler_version.as_ref()))

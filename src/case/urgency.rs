@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::split::Particulars;
@@ -10,7 +11,7 @@ use crate::model::Time;
 use crate::topology::tiers::{ESCALATION, Tier};
 use crate::topology::{Topology, Verify};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Objective {
     Acknowledge,
@@ -25,7 +26,7 @@ pub enum Objective {
 /// In the order of [`Tier::limits`].
 const OF_A_TIER: [Objective; 4] = [Objective::Acknowledge, Objective::Explain, Objective::Decide, Objective::Restore];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 pub struct Due {
     pub at: Time,
     pub objective: Objective,
@@ -48,13 +49,12 @@ pub struct Lateness {
 }
 
 impl Lateness {
-    /// False if no case of this half can be overdue.
-    pub fn is_possible(self, has_deadlines: bool) -> bool {
-        self.opened_before > Time(i64::MIN) || has_deadlines && self.deadline_before > Time(i64::MIN)
+    pub fn covers(self, own: &Particulars) -> bool {
+        self.covers_at(own.opened_at, own.business.deadline().unwrap_or(Time(i64::MAX)))
     }
 
-    pub fn covers(self, own: &Particulars) -> bool {
-        own.opened_at < self.opened_before || own.business.deadline().is_some_and(|it| it < self.deadline_before)
+    pub fn covers_at(self, opened_at: Time, deadline: Time) -> bool {
+        opened_at < self.opened_before || deadline < self.deadline_before
     }
 }
 
@@ -122,7 +122,7 @@ impl<'a> Urgency<'a> {
 }
 
 /// What has to happen next, most basic first, so that a group shows the least.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Next {
     Assign,

@@ -19,6 +19,8 @@ const OWNERS_PATIENCE: Duration = Duration::from_secs(30);
 pub(super) enum Verb {
     /// Show each partition's owner, lag and state, and the reason for it
     Status,
+    /// Before going back to the old consumer: list what it would never see, and fail if there is any
+    Handback,
     #[command(flatten)]
     Steer(Box<Typed<Steering>>),
     /// Move a stuck record to the dead-letter topic
@@ -49,6 +51,7 @@ impl Types for Steering {
 pub(super) fn run(session: &Session<'_>, verb: Verb) -> Result<()> {
     let command = match verb {
         Verb::Status => return session.answer(&session.operator.status()?, table),
+        Verb::Handback => return super::cases::handback(session),
         Verb::Steer(typed) => typed.command,
         Verb::Quarantine { ids, reason } => {
             json!({"type": "consumer.quarantine", "select": {"ids": ids}, "reason": reason})

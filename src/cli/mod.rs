@@ -3,11 +3,14 @@
 mod cases;
 mod consumer;
 mod flags;
+mod init;
 mod list_file;
 mod output;
+mod platform;
 mod redrive;
 mod scan;
 mod selection;
+mod serve;
 mod session;
 mod status;
 mod test;
@@ -17,12 +20,13 @@ mod yaml_file;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::session::Target;
 use self::yaml_file::BadFile;
 use crate::app::{self, Role};
+use crate::operator::Usage;
 use crate::{demo, telemetry};
 
 /// Makes a Kafka dead-letter queue safe to rely on.
@@ -40,13 +44,26 @@ enum Command {
         /// Use a real cluster, like localhost:9092, in place of the embedded broker
         #[arg(long)]
         brokers: Option<String>,
+        /// Leave the incident open, for you to work in a browser
+        #[arg(long)]
+        console: bool,
     },
     /// Show what is in a dead-letter topic that another tool wrote, with no topology and no writes
     Scan(scan::Scanning),
+    /// Write a commented topology for a topic
+    Init(init::Init),
     /// Check a topology, with no broker
     Check { topology: PathBuf },
     /// Run a topology's example records through its checks and rules, with no broker
     Test { topology: PathBuf },
+    /// Print the topics that a topology needs
+    Topics(platform::Topics),
+    /// Print the least rights that its roles need in Kafka
+    Acls(platform::Acls),
+    /// Check a live cluster, the registry and the handler, before the first record
+    Doctor(platform::Examination),
+    /// Rehearse a copy of a topology on scratch topics, from poison to closure
+    Drill { topology: PathBuf },
     /// Run a topology until SIGTERM
     Run {
         topology: PathBuf,
@@ -54,6 +71,22 @@ enum Command {
         #[arg(long = "role", value_name = "ROLE")]
         roles: Vec<Role>,
     },
+    /// Have the process on this host finish, commit and leave its group. For a pre-stop hook
+    Drain {
+        /// That of its `metrics.listen`
+        #[arg(long, default_value_t = 9464)]
+        port: u16,
+    },
+    /// Open a web console for yourself, on this machine
+    Console {
+        #[command(flatten)]
+        target: Target,
+        /// 0 means any free port
+        #[arg(long, default_value_t = 0)]
+        port: u16,
+    },
+    /// Make a token with which an operator signs in to a shared console
+    Token,
     /// Show whether cases are arriving, what is being replayed, and how long unread records will last
     Status(Target),
     /// See and steer delivery
@@ -79,12 +112,9 @@ enum Command {
     },
     /// Print the completions for a shell
     Completions { shell: clap_complete::Shell },
+    /// Write the manual pages to a folder, like /usr/local/share/man/man1
+    Man { folder: PathBuf },
 }
-
-/// A mistake in the arguments, or in a file that they name.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct Usage(String);
 
 pub fn main() -> ExitCode {
     let Err(error) = run(Cli::parse().command) else { return ExitCode::SUCCESS };
@@ -104,7 +134,7 @@ pub fn main() -> ExitCode {
 fn run(command: Command) -> Result<()> {
     telemetry::start_logging(if matches!(command, Command::Run { .. }) { "info" } else { "off" });
     match command {
-        Command::Demo { brokers } => demo::play(brokers),
+        Command::Demo { brokers, console } => demo::play(brokers, console),
         Command::Scan(scanning) => scanning.run(),
         Command::Check { topology: path } => {
             let topology = yaml_file::topology(&path)?;
@@ -113,8 +143,22 @@ fn run(command: Command) -> Result<()> {
         }
         Command::Test { topology } => test::run(yaml_file::topology(&topology)?.into()),
         Command::Run { topology, roles } => {
-            app::run(yaml_file::topology(&topology)?, if roles.is_empty() { Role::ALL.into() } else { roles })
+            let file = yaml_file::File::open(&topology)?;
+            app::run(file.topology()?, || Ok(file.topology()?), if roles.is_empty() { Role::ALL.into() } else { roles })
         }
+        Command::Init(it) => it.run(),
+        Command::Topics(it) => it.run(),
+        Command::Acls(it) => it.run(),
+        Command::Doctor(it) => it.run(),
+        Command::Drill { topology } => demo::drill(yaml_file::topology(&topology)?),
+        Command::Man { folder } => {
+            let written =
+                std::fs::create_dir_all(&folder).and_then(|()| clap_mangen::generate_to(Cli::command(), &folder));
+            written.with_context(|| format!("cannot write to {}", folder.display()))
+        }
+        Command::Drain { port } => serve::drain(port),
+        Command::Console { target, port } => serve::console(&target, port),
+        Command::Token => serve::token(),
         Command::Status(target) => target.with_settings(status::show),
         Command::Consumer { target, verb } => target.with(|session| consumer::run(session, verb)),
         Command::Cases { target, verb } => target.with(|session| cases::run(session, *verb)),

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use comfy_table::{Attribute, Cell, ContentArrangement, Table, presets};
-use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
-use crate::model::Time;
+pub(super) use crate::operator::phrases::{count, counted, joined, moment, or_blank, relative, span, words};
 
 pub(super) fn line(text: impl Display) -> Result<()> {
     Ok(writeln!(std::io::stdout(), "{text}")?)
@@ -90,47 +90,6 @@ pub(super) fn csv_row(
         csv::ErrorKind::Io(error) => error.into(),
         other => anyhow::anyhow!("cannot write CSV: {other:?}"),
     })
-}
-
-pub(super) fn or_blank(value: Option<impl ToString>) -> String {
-    value.map(|it| it.to_string()).unwrap_or_default()
-}
-
-pub(super) fn joined(items: impl IntoIterator<Item = impl ToString>) -> String {
-    items.into_iter().map(|it| it.to_string()).collect::<Vec<_>>().join(", ")
-}
-
-/// The name of an enum's variant, with spaces.
-pub(super) fn words(variant: impl Serialize) -> String {
-    crate::model::word(variant).replace('_', " ")
-}
-
-/// Blank for none, so that a table shows only what there is.
-pub(super) fn count(number: u64) -> String {
-    if number == 0 { String::new() } else { HumanCount(number).to_string() }
-}
-
-pub(super) fn counted(number: u64, noun: &str) -> String {
-    format!("{} {noun}{}", HumanCount(number), if number == 1 { "" } else { "s" })
-}
-
-/// In its two largest units.
-pub(super) fn span(length: Duration) -> String {
-    match length.as_secs() {
-        seconds @ ..60 => format!("{seconds}s"),
-        seconds @ ..3600 => format!("{}m", seconds / 60),
-        seconds @ ..86_400 => format!("{}h {}m", seconds / 3600, seconds / 60 % 60),
-        seconds => format!("{}d {}h", seconds / 86_400, seconds / 3600 % 24),
-    }
-}
-
-pub(super) fn relative(at: Time, now: Time) -> String {
-    if at > now { format!("in {}", span(at - now)) } else { format!("{} ago", span(now - at)) }
-}
-
-/// To the second.
-pub(super) fn moment(at: Time) -> String {
-    Time(at.0 - at.0.rem_euclid(1000)).to_string()
 }
 
 /// A progress bar on a terminal. It shows only once the work has taken a while.

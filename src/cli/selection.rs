@@ -9,13 +9,12 @@ use anyhow::{Result, bail};
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 use serde_json::{Value, json};
 
-use super::Usage;
 use super::flags::{self, Flag};
 use super::list_file::{self, Sheet};
 use crate::case::select::{Range, Select};
 use crate::model::business::{Field, Shown};
 use crate::model::{CaseId, Partition};
-use crate::operator::{Casebook, listed};
+use crate::operator::{Casebook, Chosen, listed};
 use crate::topology::settings::flat_schema;
 
 const HEADING: &str = "Which cases";
@@ -64,12 +63,6 @@ struct Lists {
 pub(super) struct Selection {
     filters: Value,
     lists: Lists,
-}
-
-/// A `select` as it is written, and as it is understood.
-pub(super) struct Chosen {
-    pub written: Value,
-    pub select: Select,
 }
 
 impl Args for Selection {
@@ -121,20 +114,6 @@ impl Selection {
             written["ranges"] = json!(lists.range);
         }
         Chosen::new(written)
-    }
-}
-
-impl Chosen {
-    pub fn new(written: Value) -> Result<Self> {
-        Ok(Self { select: Select::read(written.clone()).map_err(Usage)?, written })
-    }
-
-    /// Closed cases are left out of a question, unless it says something that could be about them.
-    pub fn unresolved_by_default(mut self) -> Select {
-        let it = &mut self.select;
-        let is_explicit = it.all || it.state.is_some() || it.outcome.is_some() || it.ids.is_some() || it.plan.is_some();
-        it.unresolved = it.unresolved.or((!is_explicit).then_some(true));
-        self.select
     }
 }
 

@@ -1,5 +1,6 @@
 //! What every command against a cluster has: the topology, a connection, and a way to answer.
 
+use std::cell::OnceCell;
 use std::io::IsTerminal;
 use std::mem::ManuallyDrop;
 use std::path::PathBuf;
@@ -9,11 +10,13 @@ use clap::Args;
 use serde::Serialize;
 use serde_json::Value;
 
+use super::output;
 use super::yaml_file::{self, BadFile};
-use super::{Usage, output};
 use crate::case::receipt::Receipt;
 use crate::kafka::{self, Cluster, Config};
-use crate::operator::{Casebook, Operator};
+use crate::operator::{Casebook, Denied, Index, Operator, Sender};
+use crate::topology::Topology;
+use crate::topology::access::Right;
 
 #[derive(Args)]
 pub(super) struct Target {
@@ -26,6 +29,9 @@ pub(super) struct Target {
     /// Who asks, for the record [default: $USER]
     #[arg(long, env = "INQUEST_ACTOR", global = true, help_heading = "Everywhere")]
     actor: Option<String>,
+    /// The SSH key to sign with, where the topology lists operators [default: the actor's, from the agent]
+    #[arg(short, long, env = "INQUEST_IDENTITY", value_name = "FILE", global = true, help_heading = "Everywhere")]
+    identity: Option<PathBuf>,
     /// Do not ask before a change
     #[arg(short, long, global = true, help_heading = "Everywhere")]
     yes: bool,
@@ -34,9 +40,18 @@ pub(super) struct Target {
 pub(super) struct Session<'a> {
     pub operator: Operator<'a>,
     target: &'a Target,
+    sender: OnceCell<Sender>,
 }
 
 impl Target {
+    pub fn topology(&self) -> Result<Topology> {
+        Ok(yaml_file::topology(self.topology.as_ref().ok_or(BadFile::NotNamed)?)?)
+    }
+
+    pub fn sender(&self, topology: &Topology) -> Result<Sender> {
+        Sender::personal(topology, self.actor.as_deref(), self.identity.as_deref())
+    }
+
     pub fn with(&self, work: impl FnOnce(&Session<'_>) -> Result<()>) -> Result<()> {
         self.connect(Cluster::without_admin, work)
     }
@@ -51,10 +66,10 @@ impl Target {
         how: fn(Config, &str) -> kafka::Result<Cluster>,
         work: impl FnOnce(&Session<'_>) -> Result<()>,
     ) -> Result<()> {
-        let topology = yaml_file::topology(self.topology.as_ref().ok_or(BadFile::NotNamed)?)?;
+        let topology = self.topology()?;
         // The process is about to end. Closing the clients would only keep the user waiting.
         let cluster = ManuallyDrop::new(how(Config::new(&topology.kafka), &topology.source.group)?);
-        work(&Session { operator: Operator::new(&cluster, topology.into()), target: self })
+        work(&Session { operator: Operator::new(&cluster, topology.into()), target: self, sender: OnceCell::new() })
     }
 }
 
@@ -64,12 +79,12 @@ impl Session<'_> {
     }
 
     pub fn casebook(&self) -> Result<Casebook<'_>> {
-        let home = || Some(std::env::home_dir()?.join(".cache"));
-        let cache = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|it| it.is_absolute()).or_else(home);
+        let operators = &self.operator.topology.operators;
+        if operators.are_listed() {
+            operators.allow(&self.sender()?.actor, Right::View).map_err(Denied)?;
+        }
         let bar = output::Bar::new("indexing cases");
-        Casebook::open(&self.operator, cache.map(|it| it.join("inquest")).as_deref(), &|done, total| {
-            bar.show(done, total)
-        })
+        Casebook::open(&self.operator, Index::folder().as_deref(), &|done, total| bar.show(done, total))
     }
 
     /// Prints `rows` as JSON lines, or else has `for_people` print them.
@@ -77,24 +92,23 @@ impl Session<'_> {
         if self.is_json() { output::json_lines(rows) } else { for_people(rows) }
     }
 
-    /// Gives `command` a new id and its sender.
-    pub fn sign(&self, command: &mut Value) -> Result<()> {
-        let actor = self.target.actor.clone().or_else(|| std::env::var("USER").ok());
-        let verb = command["type"].as_str().and_then(|it| it.rsplit('.').next()).unwrap_or_default();
-        command["id"] = format!("{verb}-{:016x}", fastrand::u64(..)).into();
-        command["actor"] = actor.ok_or(Usage("nobody is named as the sender; pass --actor NAME".into()))?.into();
-        Ok(())
+    pub fn sender(&self) -> Result<&Sender> {
+        match self.sender.get() {
+            Some(sender) => Ok(sender),
+            None => self.target.sender(&self.operator.topology).map(|it| self.sender.get_or_init(|| it)),
+        }
     }
 
     /// A refusal is an error.
-    pub fn submit(&self, mut command: Value) -> Result<Receipt> {
-        self.sign(&mut command)?;
-        let receipt = self.operator.submit(&command, || output::say("waiting for a controller to answer"))?;
-        match &receipt.error {
-            Some(why) if self.is_json() => output::json_lines(&[&receipt]).and(Err(Refused(why.clone()).into())),
-            Some(why) => bail!(Refused(why.clone())),
-            None => Ok(receipt),
-        }
+    pub fn submit(&self, command: Value) -> Result<Receipt> {
+        let receipt = self.operator.submit(command, self.sender()?, Self::say_waiting)?;
+        let Some(why) = &receipt.error else { return Ok(receipt) };
+        self.answer(&[&receipt], |_| Ok(()))?;
+        bail!("refused: {why}")
+    }
+
+    pub fn say_waiting() {
+        output::say("waiting for a controller to answer");
     }
 
     pub fn confirm(&self, question: &str) -> Result<()> {
@@ -110,7 +124,3 @@ impl Session<'_> {
         if ["y", "yes"].contains(&&*answer.trim().to_lowercase()) { Ok(()) } else { bail!("nothing was changed") }
     }
 }
-
-#[derive(Debug, thiserror::Error)]
-#[error("refused: {0}")]
-pub(super) struct Refused(pub String);

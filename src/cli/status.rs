@@ -3,43 +3,39 @@
 use anyhow::Result;
 use serde::Serialize;
 
+use super::consumer;
 use super::output::{self, counted, joined, or_blank, relative};
 use super::session::Session;
-use super::{consumer, redrive};
-use crate::case::Plan;
-use crate::case::plan::PlanState;
 use crate::case::select::Select;
 use crate::case::tally::Group;
 use crate::model::Name;
-use crate::model::steering::{Decision, Steering};
-use crate::operator::{Expiry, PartitionStatus};
+use crate::model::steering::Decision;
+use crate::operator::views::Activity;
+use crate::operator::{Expiry, PartitionStatus, describe};
 
 #[derive(Serialize)]
 struct Status {
     group: Name,
     /// The cases that are not closed.
     unresolved: Group,
-    paused: Option<Decision>,
-    drains_stopped: Option<Decision>,
-    /// Those that are not over.
-    plans: Vec<Plan>,
+    #[serde(flatten)]
+    activity: Activity,
     unread_expire: Option<Expiry>,
+    /// Why that cannot be told. It takes the right to read the sources.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    expiry_unknown: Option<String>,
     partitions: Vec<PartitionStatus>,
 }
 
 pub(super) fn show(session: &Session<'_>) -> Result<()> {
     let (book, partitions) = (session.casebook()?, session.operator.status()?);
-    let unresolved = book.groups(&Select { unresolved: Some(true), ..Select::default() }, |_| (), |_| ())?;
-    let Steering { paused, drains_stopped, .. } = book.entry(Steering::KEY)?.unwrap_or_default();
-    let mut plans = book.entries::<Plan>("plan")?;
-    plans.retain(|it| it.is_moving() || matches!(it.state, PlanState::Planned | PlanState::Paused));
+    let expiry = session.operator.expiry(&partitions, book.now);
     let status = Status {
         group: session.operator.topology.source.group.clone(),
-        unresolved: unresolved.into_values().next().unwrap_or_default(),
-        paused,
-        drains_stopped,
-        plans,
-        unread_expire: session.operator.expiry(&partitions, book.now)?,
+        unresolved: book.total(&Select { unresolved: Some(true), ..Select::default() })?,
+        activity: book.activity()?,
+        expiry_unknown: expiry.as_ref().err().map(|why| format!("not known: {why}")),
+        unread_expire: expiry.unwrap_or_default(),
         partitions,
     };
     session.answer(&[status], |rows| {
@@ -65,17 +61,18 @@ pub(super) fn show(session: &Session<'_>) -> Result<()> {
             ("arriving", or_blank(seen)),
             ("overdue", output::count(cases.overdue)),
             ("codes", joined(&cases.codes)),
-            ("paused", decided(&it.paused)),
-            ("drains stopped", decided(&it.drains_stopped)),
+            ("paused", decided(&it.activity.paused)),
+            ("drains stopped", decided(&it.activity.drains_stopped)),
             (
                 "plans",
-                it.plans
+                it.activity
+                    .plans
                     .iter()
-                    .map(|plan| format!("{}: {}", plan.plan, redrive::standing(plan)))
+                    .map(|plan| format!("{}: {}", plan.plan, describe::standing(plan)))
                     .collect::<Vec<_>>()
                     .join("\n"),
             ),
-            ("unread records", expiry),
+            ("unread records", it.expiry_unknown.clone().unwrap_or(expiry)),
             ("dead letters", "never expire while their cases are open".into()),
         ]))?;
         output::line("").and_then(|()| consumer::table(&it.partitions))

@@ -1,27 +1,17 @@
 //! A verb for each command of the control topic, made from the commands' schema.
 
 use std::marker::PhantomData;
-use std::sync::LazyLock;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::{ArgMatches, Args, Command, FromArgMatches, Subcommand};
 use serde_json::Value;
 
 use super::flags::{self, Flag};
+use super::output;
 use super::selection::Selection;
 use super::session::Session;
-use super::{Usage, output};
 use crate::case::command::Action;
-use crate::case::receipt::Received;
-use crate::topology::settings::flat_schema;
-
-static ACTIONS: LazyLock<schemars::Schema> = LazyLock::new(flat_schema::<Action>);
-
-/// The schema of the command of this type.
-pub(super) fn schema(kind: &str) -> &'static Value {
-    let variants = ACTIONS.get("oneOf").and_then(Value::as_array).into_iter().flatten();
-    variants.into_iter().find(|it| it["properties"]["type"]["const"] == kind).unwrap_or(&Value::Null)
-}
+use crate::operator::understand;
 
 /// Some commands, by their types.
 pub(super) trait Types {
@@ -53,17 +43,17 @@ impl<T: Types> Typed<T> {
             flag.with(|arg| if is_word { arg.long(None).value_name(name) } else { arg })
                 .with(|arg| if T::HAS_FILE { arg.required(false) } else { arg })
         };
-        flags::of(schema(kind), &[&["type", "select"], T::OWN].concat()).into_iter().map(place).collect()
+        flags::of(Action::schema(kind), &[&["type", "select"], T::OWN].concat()).into_iter().map(place).collect()
     }
 
     fn selects(kind: &str) -> bool {
-        schema(kind)["properties"].get("select").is_some()
+        Action::schema(kind)["properties"].get("select").is_some()
     }
 
     fn augment(kind: &str, command: Command) -> Command {
         let command = command.args(Self::flags(kind).into_iter().map(|flag| flag.arg));
         let command = if Self::selects(kind) { Selection::augment_args(command) } else { command };
-        command.about(schema(kind)["description"].as_str().unwrap_or_default().trim_end_matches('.'))
+        command.about(Action::schema(kind)["description"].as_str().unwrap_or_default().trim_end_matches('.'))
     }
 
     fn read(kind: &str, matches: &ArgMatches) -> Result<Self, clap::Error> {
@@ -113,17 +103,9 @@ impl<T: Types> Args for Typed<T> {
 }
 
 impl Session<'_> {
-    /// Reads `command` as the controller would, so that a mistake is found before anything is shown or sent.
-    pub fn understand(&self, command: &Value) -> Result<Action> {
-        let mut command = command.clone();
-        self.sign(&mut command)?;
-        let received = Received::parse(command.to_string().as_bytes()).context("the command cannot be written")?;
-        Ok(received.command.map_err(Usage)?.action)
-    }
-
     /// For a command that selects no cases.
     pub fn send(&self, command: Value, afterwards: &str) -> Result<()> {
-        self.understand(&command)?;
+        understand(&command)?;
         self.answer(&[self.submit(command)?], |it| output::line(format_args!("applied as {}; {afterwards}", it[0].id)))
     }
 }

@@ -1,5 +1,6 @@
 //! Reads a topology or a plan from disk, and lays its faults out as a compiler would.
 
+use std::cell::RefCell;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
@@ -17,17 +18,36 @@ pub(super) enum BadFile {
 }
 
 pub(super) fn topology(path: &Path) -> Result<Topology, BadFile> {
-    load(path, Topology::parse)
+    Ok(File::open(path)?.topology()?.0)
 }
 
 pub(super) fn by_schema(path: &Path, schema: &serde_json::Value) -> Result<serde_json::Value, BadFile> {
-    load(path, |text, folder| topology::read_yaml(text, schema, folder))
+    Ok(File::open(path)?.parse(|text, folder| topology::read_yaml(text, schema, folder))?.0)
 }
 
-fn load<T>(path: &Path, parse: impl Fn(&str, &dyn Surroundings) -> Result<T, Faults>) -> Result<T, BadFile> {
-    let text = read_text(path).map_err(|error| BadFile::Unreadable(path.to_owned(), error))?;
-    parse(&text, &Folder(path.parent().unwrap_or(Path::new(""))))
-        .map_err(|it| BadFile::Faulty(path.to_owned(), it.sorted()))
+/// Keeps its text, so that a rotation of credentials brings in no other edit.
+pub(super) struct File<'a> {
+    path: &'a Path,
+    pub text: String,
+}
+
+impl<'a> File<'a> {
+    pub fn open(path: &'a Path) -> Result<Self, BadFile> {
+        Ok(Self { path, text: read_text(path).map_err(|error| BadFile::Unreadable(path.to_owned(), error))? })
+    }
+
+    pub fn topology(&self) -> Result<(Topology, Vec<PathBuf>), BadFile> {
+        self.parse(Topology::parse)
+    }
+
+    fn parse<T>(
+        &self,
+        parse: impl Fn(&str, &dyn Surroundings) -> Result<T, Faults>,
+    ) -> Result<(T, Vec<PathBuf>), BadFile> {
+        let folder = Folder(self.path.parent().unwrap_or(Path::new("")), RefCell::default());
+        let parsed = parse(&self.text, &folder).map_err(|it| BadFile::Faulty(self.path.to_owned(), it.sorted()))?;
+        Ok((parsed, folder.1.into_inner()))
+    }
 }
 
 /// UTF-8, or what a byte order mark says.
@@ -38,7 +58,8 @@ pub(super) fn read_text(path: &Path) -> std::io::Result<String> {
     }
 }
 
-struct Folder<'a>(&'a Path);
+/// With the files of credentials that have been asked for.
+struct Folder<'a>(&'a Path, RefCell<Vec<PathBuf>>);
 
 impl Surroundings for Folder<'_> {
     fn variable(&self, name: &str) -> Option<String> {
@@ -47,6 +68,12 @@ impl Surroundings for Folder<'_> {
 
     fn read(&self, path: &str) -> Result<String, String> {
         read_text(&self.0.join(path)).map_err(|error| error.to_string())
+    }
+
+    fn locate_secret(&self, path: &str) -> String {
+        let path = self.0.join(path);
+        self.1.borrow_mut().push(path.clone());
+        path.to_string_lossy().into()
     }
 
     fn check_kafka_property(&self, name: &str, value: &str) -> Result<(), PropertyFault> {

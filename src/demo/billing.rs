@@ -19,18 +19,22 @@ pub(super) struct Billing {
     ledger: Arc<Ledger>,
 }
 
-#[derive(Default)]
 struct Ledger {
+    /// Which values the first release rejects.
+    rejects: fn(&[u8]) -> bool,
     is_fixed: AtomicBool,
     /// By idempotency key, so that a repeated call bills nobody twice.
     billed: Mutex<HashSet<Option<HeaderValue>>>,
 }
 
 impl Billing {
-    pub fn start() -> Result<Self> {
+    pub fn start(rejects: fn(&[u8]) -> bool) -> Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))?;
-        let (url, ledger) = (format!("http://{}/orders", listener.local_addr()?), Arc::new(Ledger::default()));
+        let (url, ledger) = (
+            format!("http://{}/orders", listener.local_addr()?),
+            Arc::new(Ledger { rejects, is_fixed: false.into(), billed: Mutex::default() }),
+        );
         let routes = axum::Router::new().route("/orders", axum::routing::post(bill)).with_state(ledger.clone());
         std::thread::spawn(move || runtime.block_on(async { axum::serve(listener, routes).await }));
         Ok(Self { url, ledger })
@@ -45,10 +49,14 @@ impl Billing {
     }
 }
 
+pub(super) fn is_in_francs(order: &[u8]) -> bool {
+    serde_json::from_slice::<Value>(order).is_ok_and(|order| order["currency"] == "CHF")
+}
+
 async fn bill(State(ledger): State<Arc<Ledger>>, headers: HeaderMap, body: Bytes) -> impl IntoResponse {
     let is_fixed = ledger.is_fixed.load(Relaxed);
     let version = [("inquest-handler-version", if is_fixed { FIXED } else { BROKEN })];
-    if !is_fixed && serde_json::from_slice::<Value>(&body).is_ok_and(|order| order["currency"] == "CHF") {
+    if !is_fixed && (ledger.rejects)(&body) {
         let problem = json!({"code": "UNKNOWN_CURRENCY", "message": "no exchange rate for CHF"});
         return (StatusCode::UNPROCESSABLE_ENTITY, version, problem.to_string());
     }

@@ -13,7 +13,7 @@ use crate::case::State;
 use crate::case::plan::PlanState;
 use crate::kafka::Producer;
 use crate::model::{Outgoing, Record, Side, Topic, word};
-use crate::operator::Operator;
+use crate::operator::{Operator, Sender};
 use crate::worker::Shared;
 
 const ORDERS: usize = 600;
@@ -24,12 +24,19 @@ const IN_FRANCS: usize = ORDERS / FRANCS_EVERY;
 const CHANGED_ORDER: usize = FRANCS_EVERY * 7;
 const REPLAYS_A_SECOND: u32 = 12;
 
-pub(super) fn tell(shared: &Shared, billing: &Billing, broker: &str) -> Result<()> {
+pub(super) fn tell(shared: &Shared, billing: &Billing, broker: &str, in_a_browser: bool) -> Result<()> {
     let (witness, producer) = (Witness::new(shared)?, Producer::plain(&shared.cluster.config)?);
-    let mut story = Story { shared, billing, witness, shop: Shop { shared, producer }, commands: 0 };
+    let mut story = Story { shared, billing, witness, shop: Shop { shared, producer } };
     story.orders_arrive(broker)?;
     story.look_at_the_evidence()?;
     story.a_key_moves_on()?;
+    if in_a_browser {
+        billing.ship_fix();
+        scene(4, &format!("Billing {FIXED} ships. The rest is yours: plan a replay, approve it, and close the cases"))?;
+        let (cluster, topology) = (shared.cluster.clone(), shared.site.topology.clone());
+        let announce = |link: &str| say(format_args!("{link}\n     The link works once. Ctrl-C ends the demo."));
+        return crate::console::personal(cluster, topology, Sender::unverified("you"), 0, announce);
+    }
     story.plan_and_approve()?;
     story.replay()?;
     story.close()
@@ -40,7 +47,6 @@ struct Story<'a> {
     billing: &'a Billing,
     witness: Witness<'a>,
     shop: Shop<'a>,
-    commands: u32,
 }
 
 struct Shop<'a> {
@@ -194,10 +200,8 @@ impl Story<'_> {
     /// Through the control topic, as anyone would. Returns the reason if it was refused.
     fn send(&mut self, actor: &str, kind: &str, mut command: Value) -> Result<Option<String>> {
         screen::command(actor, kind)?;
-        self.commands += 1;
-        (command["id"], command["type"], command["actor"]) =
-            (format!("c{}", self.commands).into(), kind.into(), actor.into());
+        command["type"] = kind.into();
         let operator = Operator::new(&self.shared.cluster, self.shared.site.topology.clone());
-        Ok(operator.submit(&command, || ())?.error)
+        Ok(operator.submit(command, &Sender::unverified(actor), || ())?.error)
     }
 }

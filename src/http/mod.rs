@@ -108,6 +108,11 @@ impl Caller {
         probe::achieved(&reply.map_err(|(_, why)| why)?)
     }
 
+    /// Whether its health check passes, or with none, whether it takes a connection.
+    pub async fn is_up(&self, now: Time) -> bool {
+        if self.health.is_some() { self.check_health(now).await.0 } else { self.calls.1.reach().await.is_ok() }
+    }
+
     /// Whether the check passed, and the version that its answer named.
     pub async fn check_health(&self, now: Time) -> (bool, Option<String>) {
         let Some((endpoint, pool)) = &self.health else { return (false, None) };

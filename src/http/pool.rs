@@ -101,6 +101,10 @@ impl Pool {
         Ok(Reply { status: head.status, headers: head.headers, body: body.into(), cut_off: !is_whole, at: now })
     }
 
+    pub async fn reach(&self) -> Result<(), Failed> {
+        tokio::time::timeout(self.limits.call, self.connect()).await?.map(drop)
+    }
+
     fn reuse(&self, now: Instant) -> Option<Connection> {
         let mut idle = self.idle.borrow_mut();
         let (connection, since) = idle.pop()?;

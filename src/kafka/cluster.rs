@@ -48,6 +48,14 @@ pub struct Committed {
     pub note: Vec<u8>,
 }
 
+/// The live members of a group.
+#[derive(Debug)]
+pub struct Members {
+    /// By member id.
+    pub hosts: BTreeMap<String, String>,
+    pub assignor: String,
+}
+
 impl Cluster {
     pub fn connect(config: Config, group: &str) -> Result<Self> {
         // Nothing polls this client, so its log would pile up.
@@ -151,13 +159,32 @@ impl Cluster {
 
     /// A topic that another process has just made counts as made.
     pub fn create(&self, topics: &[NewTopic], replicas: i32) -> Result<()> {
-        let admin = self.admin.as_ref().ok_or_else(|| Error::new("create topics", "this broker cannot"))?;
+        self.ask_to_create(topics, replicas, &options())
+    }
+
+    /// Whether the broker would make them. It makes none.
+    pub fn could_create(&self, topics: &[NewTopic], replicas: i32) -> Result<()> {
+        self.ask_to_create(topics, replicas, &options().validate_only(true))
+    }
+
+    pub fn delete(&self, topics: &[&str]) -> Result<()> {
+        let answers = self.explain("delete topics", block_on(self.admin()?.delete_topics(topics, &options())))?;
+        answers
+            .into_iter()
+            .try_for_each(|it| it.map(drop).map_err(|(name, code)| Error::new(format!("delete {name}"), code)))
+    }
+
+    fn admin(&self) -> Result<&AdminClient<Logged>> {
+        self.admin.as_ref().ok_or_else(|| Error::new("change topics", "this broker cannot"))
+    }
+
+    fn ask_to_create(&self, topics: &[NewTopic], replicas: i32, options: &AdminOptions) -> Result<()> {
         let specified = topics.iter().map(|NewTopic { name, partitions, settings }| {
             let new = admin::NewTopic::new(name, *partitions, TopicReplication::Fixed(replicas));
             settings.iter().fold(new, |new, (name, value)| new.set(name, value))
         });
         let wanted: Vec<_> = specified.collect();
-        for answer in self.explain("create topics", block_on(admin.create_topics(&wanted, &options())))? {
+        for answer in self.explain("create topics", block_on(self.admin()?.create_topics(&wanted, options)))? {
             match answer {
                 Ok(_) | Err((_, RDKafkaErrorCode::TopicAlreadyExists)) => {}
                 Err((name, code)) => return Err(Error::new(format!("create {name}"), code)),
@@ -168,20 +195,25 @@ impl Cluster {
 
     /// High watermarks: above every record written so far, committed or not.
     pub fn ends(&self, partitions: &[Partition]) -> Result<Vec<i64>> {
-        self.list_offsets(partitions, Offset::End)
+        self.list_offsets(&self.probe, partitions, Offset::End)
+    }
+
+    /// Where a committed reader has to stop: at the first record of the oldest open transaction, or at the end.
+    pub fn stable_ends(&self, partitions: &[Partition]) -> Result<Vec<i64>> {
+        self.list_offsets(&self.offsets, partitions, Offset::End)
     }
 
     pub fn starts(&self, partitions: &[Partition]) -> Result<Vec<i64>> {
-        self.list_offsets(partitions, Offset::Beginning)
+        self.list_offsets(&self.probe, partitions, Offset::Beginning)
     }
 
-    fn list_offsets(&self, partitions: &[Partition], which: Offset) -> Result<Vec<i64>> {
+    fn list_offsets(&self, client: &BaseConsumer<Logged>, partitions: &[Partition], which: Offset) -> Result<Vec<i64>> {
         if partitions.is_empty() {
             return Ok(Vec::new());
         }
         let mut list = list(partitions);
         list.set_all_offsets(which).doing("look up offsets")?;
-        let list = self.explain("look up offsets", self.probe.offsets_for_times(list, PATIENCE))?;
+        let list = self.explain("look up offsets", client.offsets_for_times(list, PATIENCE))?;
         let offset = |partition: &Partition| {
             let found = list.find_partition(&partition.topic, partition.number).map(|it| (it.error(), it.offset()));
             match found {
@@ -216,11 +248,21 @@ impl Cluster {
         partitions.iter().map(committed).collect()
     }
 
-    /// Each live member's host, by its id.
-    pub fn members(&self, group: &str) -> Result<BTreeMap<String, String>> {
-        let groups = self.explain("list the group's members", self.probe.fetch_group_list(Some(group), PATIENCE))?;
-        let members = groups.groups().iter().flat_map(|group| group.members());
-        Ok(members.map(|it| (it.id().to_owned(), it.client_host().trim_start_matches('/').to_owned())).collect())
+    /// How many replicas the topic's first partition has.
+    pub fn replicas(&self, topic: &str) -> Result<usize> {
+        let found = self.explain("reach Kafka", self.probe.fetch_metadata(Some(topic), PATIENCE))?;
+        Ok(found.topics().iter().flat_map(|it| it.partitions().first()).map(|it| it.replicas().len()).sum())
+    }
+
+    pub fn members(&self, group: &str) -> Result<Members> {
+        let found = self.explain("list the group's members", self.probe.fetch_group_list(Some(group), PATIENCE))?;
+        let members = found.groups().iter().flat_map(|group| group.members());
+        Ok(Members {
+            hosts: members
+                .map(|it| (it.id().to_owned(), it.client_host().trim_start_matches('/').to_owned()))
+                .collect(),
+            assignor: found.groups().iter().map(|it| it.protocol()).collect(),
+        })
     }
 
     pub(super) fn native(&self) -> *mut rd::rd_kafka_t {

@@ -50,6 +50,34 @@ impl Config {
         self.duration("transaction.timeout.ms")
     }
 
+    pub fn assignors(&self) -> String {
+        self.client(&[], &[]).get("partition.assignment.strategy").unwrap_or("range,roundrobin").to_owned()
+    }
+
+    /// What every client is given. A value shows only where its name rules out a secret.
+    pub fn effective(&self) -> Vec<(String, String)> {
+        const PLAIN: [&str; 12] = [
+            ".ms",
+            ".bytes",
+            ".location",
+            ".servers",
+            ".protocol",
+            ".mechanism",
+            ".mechanisms",
+            ".method",
+            ".strategy",
+            ".type",
+            ".rack",
+            "client.id",
+        ];
+        let is_plain = |name: &str| PLAIN.iter().any(|it| name.ends_with(it)) || !self.0.0.contains_key(name);
+        let show =
+            |(name, value): (&str, &str)| (name.to_owned(), if is_plain(name) { value } else { "(hidden)" }.to_owned());
+        let mut shown: Vec<_> = self.client(&[], &[]).config_map().into_iter().map(show).collect();
+        shown.sort_unstable();
+        shown
+    }
+
     fn duration(&self, name: &str) -> Duration {
         Duration::from_millis(self.client(&[], &[]).get(name).and_then(|it| it.parse().ok()).unwrap_or(10_000))
     }

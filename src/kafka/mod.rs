@@ -17,8 +17,9 @@ mod native;
 mod producer;
 mod reader;
 mod readers;
+mod rights;
 
-pub use cluster::{Cluster, Committed, NewTopic, TopicInfo};
+pub use cluster::{Cluster, Committed, Members, NewTopic, TopicInfo};
 pub use config::{Config, check_property};
 pub use embedded::Embedded;
 pub use group::{Group, Membership};

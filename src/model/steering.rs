@@ -1,5 +1,6 @@
 //! What operators have told the consumers and the redrive worker to do. The controller writes it whole, so repeating it is harmless.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::format::Version;
@@ -23,7 +24,7 @@ impl Steering {
     pub const KEY: &str = "steering";
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Decision {
     pub actor: Name,
     pub reason: String,

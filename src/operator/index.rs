@@ -2,28 +2,36 @@
 //!
 //! It holds what the topic holds and nothing else, so no payload, key or secret. Deleting it changes no answer.
 
+use std::cell::RefCell;
+use std::collections::{BTreeSet, hash_map};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use foldhash::HashMap;
-use rusqlite::{Connection, ErrorCode, OptionalExtension, TransactionBehavior, params};
+use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, TransactionBehavior, params};
 
 use super::{Operator, PATIENCE, Progress};
 use crate::case::Case;
 use crate::case::journal::Entry;
 use crate::case::split::Common;
+use crate::case::tally::Sums;
 use crate::kafka::{Fetched, Pacing, Reader};
 use crate::model::{CaseId, Digest, KeyHash, Partition, Record, format};
 
 /// Part of the file's name. Another layout is another file.
-const LAYOUT: u32 = 1;
+const LAYOUT: u32 = 2;
+/// Cases are summed up in blocks of this many offsets of the case topic, so that most questions read none of them.
+pub(super) const BLOCK: i64 = 4096;
 const TABLES: &str = "
     CREATE TABLE IF NOT EXISTS state (id INTEGER PRIMARY KEY, position INTEGER, removed INTEGER);
     CREATE TABLE IF NOT EXISTS kinds (kind INTEGER PRIMARY KEY, json BLOB);
     CREATE TABLE IF NOT EXISTS cases (opened INTEGER PRIMARY KEY, place INTEGER, key INTEGER, kind INTEGER, own BLOB);
-    CREATE TABLE IF NOT EXISTS entries (name TEXT PRIMARY KEY, at INTEGER, json BLOB) WITHOUT ROWID;";
+    CREATE TABLE IF NOT EXISTS sums (block INTEGER, kind INTEGER, json BLOB, PRIMARY KEY (block, kind)) WITHOUT ROWID;
+    CREATE TABLE IF NOT EXISTS entries (name TEXT PRIMARY KEY, at INTEGER, json BLOB) WITHOUT ROWID;
+    CREATE INDEX IF NOT EXISTS by_time ON entries (at);";
 /// Made after the first build, which is quicker without them.
 const LOOKUPS: &str = "
     CREATE INDEX IF NOT EXISTS by_place ON cases (place);
@@ -34,6 +42,9 @@ pub struct Index {
     pub(super) db: Connection,
     /// The next offset of the case topic.
     pub position: i64,
+    pub path: PathBuf,
+    /// A kind is named for its content, so one that has been parsed stays true.
+    kinds: RefCell<HashMap<i64, Arc<Common>>>,
 }
 
 /// Narrows a search for an id. Other cases may have the same.
@@ -47,6 +58,12 @@ pub(super) fn stem_of(key: KeyHash) -> i64 {
 }
 
 impl Index {
+    /// Where this user's indexes are kept.
+    pub fn folder() -> Option<PathBuf> {
+        let cache = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|it| it.is_absolute());
+        cache.or_else(|| Some(std::env::home_dir()?.join(".cache"))).map(|it| it.join("inquest"))
+    }
+
     /// With no `folder`, or one that cannot be written, the index lasts only as long as the process.
     pub fn open(operator: &Operator<'_>, folder: Option<&Path>, progress: Progress<'_>) -> Result<Self> {
         let (partition, topic) = operator.case_topic()?;
@@ -76,18 +93,46 @@ impl Index {
         db.execute_batch("PRAGMA page_size = 16384; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")?;
         db.execute_batch("PRAGMA cache_size = -32768; PRAGMA mmap_size = 2000000000; PRAGMA journal_size_limit = 0;")?;
         db.execute_batch(TABLES)?;
-        Ok(Self { db, position: 0 })
+        Ok(Self { db, position: 0, path: path.to_owned(), kinds: RefCell::default() })
+    }
+
+    /// Another view of an index that someone else keeps up to date.
+    pub fn attach(path: &Path) -> Result<Self> {
+        let db =
+            Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+        db.execute_batch("PRAGMA query_only = true; PRAGMA mmap_size = 2000000000;")?;
+        Ok(Self { db, position: 0, path: path.to_owned(), kinds: RefCell::default() })
+    }
+
+    /// Until [`Self::release`], every answer is of this moment.
+    pub fn hold(&mut self) -> Result<()> {
+        self.db.execute_batch("BEGIN")?;
+        self.position = state(&self.db)?.0;
+        Ok(())
+    }
+
+    pub fn release(&self) -> Result<()> {
+        Ok(if self.db.is_autocommit() { Ok(()) } else { self.db.execute_batch("COMMIT") }?)
+    }
+
+    pub(super) fn common(&self, kind: i64) -> Result<Arc<Common>> {
+        let mut kinds = self.kinds.borrow_mut();
+        if kinds.len() > KINDS_REMEMBERED {
+            kinds.clear();
+        }
+        Ok(match kinds.entry(kind) {
+            hash_map::Entry::Occupied(known) => known.get().clone(),
+            hash_map::Entry::Vacant(new) => new.insert(super::query::common(&self.db, kind)?.into()).clone(),
+        })
     }
 
     pub fn refresh(&mut self, operator: &Operator<'_>) -> Result<()> {
         self.update(operator, &operator.case_topic()?.0, &|_, _| ())
     }
 
-    /// Leaves a read open, so that every answer until the next update is of one moment.
+    /// Ends with a [hold](Self::hold).
     fn update(&mut self, operator: &Operator<'_>, partition: &Partition, progress: Progress<'_>) -> Result<()> {
-        if !self.db.is_autocommit() {
-            self.db.execute_batch("COMMIT")?;
-        }
+        self.release()?;
         let end = || anyhow::Ok(operator.cluster.ends(std::slice::from_ref(partition))?[0]);
         if state(&self.db)?.0 != end()? {
             let change = self.db.transaction_with_behavior(TransactionBehavior::Immediate)?;
@@ -96,6 +141,7 @@ impl Index {
                 db: &change,
                 kinds: HashMap::default(),
                 packed: Vec::new(),
+                changed: BTreeSet::new(),
                 can_look_up: false,
                 position,
                 removed,
@@ -107,10 +153,11 @@ impl Index {
                 || !builder.read(operator, partition, end, progress)?
                 || builder.removed != builder.counted
             {
-                change.execute_batch("DELETE FROM cases; DELETE FROM kinds; DELETE FROM entries;")?;
+                change.execute_batch("DELETE FROM cases; DELETE FROM kinds; DELETE FROM sums; DELETE FROM entries;")?;
                 (builder.position, builder.counted, builder.kinds) = (0, 0, HashMap::default());
                 ensure!(builder.read(operator, partition, end, progress)?, "{} was cut short", partition.topic);
             }
+            builder.changed.iter().try_for_each(|&block| sum_up(&change, block))?;
             change.execute("REPLACE INTO state VALUES (1, ?, ?)", [builder.position, builder.counted])?;
             change.execute_batch(LOOKUPS)?;
             if builder.position - position > KINDS_REMEMBERED as i64 && position > 0 {
@@ -118,9 +165,7 @@ impl Index {
             }
             change.commit()?;
         }
-        self.db.execute_batch("BEGIN")?;
-        self.position = state(&self.db)?.0;
-        Ok(())
+        self.hold()
     }
 }
 
@@ -129,10 +174,30 @@ fn state(db: &Connection) -> Result<(i64, i64)> {
     Ok(found.optional()?.unwrap_or_default())
 }
 
+fn sum_up(db: &Connection, block: i64) -> Result<()> {
+    let mut sums = HashMap::<i64, Sums>::default();
+    let mut cases = db.prepare_cached("SELECT kind, own FROM cases WHERE opened >= ? AND opened < ?")?;
+    let mut rows = cases.query([block * BLOCK, (block + 1) * BLOCK])?;
+    while let Some(row) = rows.next()? {
+        sums.entry(row.get(0)?).or_default().count(&super::query::particulars(row)?);
+    }
+    db.prepare_cached("DELETE FROM sums WHERE block = ?")?.execute([block])?;
+    for (kind, sums) in sums {
+        db.prepare_cached("INSERT INTO sums VALUES (?, ?, ?)")?.execute(params![
+            block,
+            kind,
+            &*format::encode(&sums)
+        ])?;
+    }
+    Ok(())
+}
+
 struct Builder<'a> {
     db: &'a Connection,
     kinds: HashMap<Common, i64>,
     packed: Vec<u8>,
+    /// The blocks to sum up again.
+    changed: BTreeSet<i64>,
     can_look_up: bool,
     position: i64,
     /// How many cases have left the topic: as we have seen, and as the controller has counted.
@@ -188,7 +253,12 @@ impl Builder<'_> {
             Entry::Case(case) => self.put(*case)?,
             Entry::Removed(id) => self.remove(&id)?,
             Entry::Members(_) | Entry::MembersGone(..) | Entry::Release(_) => {}
-            Entry::Plan(_) | Entry::Receipt(_) | Entry::Gap(_) | Entry::Steering(_) | Entry::Checkpoint(_) => {
+            Entry::Plan(_)
+            | Entry::Receipt(_)
+            | Entry::Rejection(_)
+            | Entry::Gap(_)
+            | Entry::Steering(_)
+            | Entry::Checkpoint(_) => {
                 if let Entry::Checkpoint(checkpoint) = &entry {
                     self.counted = checkpoint.removed as i64;
                 }
@@ -214,6 +284,7 @@ impl Builder<'_> {
                 *self.kinds.entry(common).or_insert(kind)
             }
         };
+        self.changed.insert(own.opened_offset / BLOCK);
         self.packed.clear();
         own.pack(&mut self.packed);
         let sql = "INSERT INTO cases VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE SET kind = ?4, own = ?5";
@@ -227,6 +298,7 @@ impl Builder<'_> {
         }
         self.removed += 1;
         if let Some(case) = super::query::find(self.db, id)? {
+            self.changed.insert(case.opened_offset / BLOCK);
             self.db.prepare_cached("DELETE FROM cases WHERE opened = ?")?.execute([case.opened_offset])?;
         }
         Ok(())

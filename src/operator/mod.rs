@@ -1,26 +1,38 @@
 //! What an operator can ask and do from outside. Questions need no running Inquest.
 
+pub mod acls;
+mod change;
+mod control;
+pub mod describe;
+pub mod doctor;
 mod evidence;
+pub mod fields;
 mod index;
+pub mod overview;
+pub mod phrases;
 mod query;
 mod reconcile;
 pub mod scan;
+mod search;
+mod sender;
 mod status;
+pub mod views;
 
-use std::cell::OnceCell;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use serde_json::Value;
 
+pub use self::change::{Change, Chosen, Difference, Preview, Sent, Unfit};
+pub use self::control::understand;
+pub use self::evidence::{Disclosed, Reading};
 pub use self::index::Index;
 pub use self::query::{Casebook, listed};
 pub use self::reconcile::Reconciliation;
+pub use self::sender::Sender;
 pub use self::status::{Expiry, PartitionStatus};
-use crate::case::receipt::Receipt;
-use crate::kafka::{Cluster, Fetched, Pacing, Producer, Reader, TopicInfo};
-use crate::model::{Outgoing, Partition, Record, Secret, Side, format};
+use crate::kafka::{Cluster, TopicInfo};
+use crate::model::{Partition, Secret, Side};
 use crate::topology::Topology;
 use crate::worker::{Stop, prepare};
 
@@ -30,50 +42,35 @@ const PATIENCE: Duration = Duration::from_secs(30);
 pub struct Operator<'a> {
     pub cluster: &'a Cluster,
     pub topology: Arc<Topology>,
-    secret: OnceCell<Secret>,
+    secret: Arc<OnceLock<Secret>>,
 }
+
+/// A mistake in what was asked, or in a file that it names.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Usage(pub String);
+
+/// What was asked for does not exist.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Missing(pub String);
+
+/// The asker has no right to it, or could not prove who they are.
+#[derive(Debug, thiserror::Error)]
+#[error("refused: {0}")]
+pub struct Denied(pub String);
 
 /// Hears how far some long work has come, and how far it has to go.
 pub type Progress<'a> = &'a dyn Fn(u64, u64);
 
 impl<'a> Operator<'a> {
     pub fn new(cluster: &'a Cluster, topology: Arc<Topology>) -> Self {
-        Self { cluster, topology, secret: OnceCell::new() }
+        Self::remembering(cluster, topology, Arc::default())
     }
 
-    /// Writes `command` to the control topic and waits for its result. `slow` is called once if that takes a while.
-    pub fn submit(&self, command: &Value, slow: impl FnOnce()) -> Result<Receipt> {
-        let cases = self.case_topic()?.0;
-        let end = || anyhow::Ok(self.cluster.ends(std::slice::from_ref(&cases))?[0]);
-        let (mut reader, mut seen) = (Reader::new(&self.cluster.config, Pacing::Tail)?, end()?);
-        reader.start(&cases, seen)?;
-        let mut producer = Producer::plain(&self.cluster.config)?;
-        let record = Record { value: Some(format::encode(command)), ..Record::default() };
-        producer.send(&self.topology, &Outgoing::to_side(Side::Control, 0, record))?;
-        producer.flush()?;
-        let key = format!("command/{}", command["id"].as_str().unwrap_or_default());
-        let (mut began, mut slow, mut receipt) = (Instant::now(), Some(slow), None);
-        while receipt.is_none() {
-            reader.poll(Duration::from_millis(100), |_, fetched| -> Result<()> {
-                if let Fetched::Record(Record { key: Some(found), value: Some(json), .. }) = fetched
-                    && found == key
-                {
-                    receipt = Some(format::decode(&json)?);
-                }
-                Ok(())
-            })?;
-            slow.take_if(|_| began.elapsed() > Duration::from_secs(2)).into_iter().for_each(|tell| tell());
-            if began.elapsed() > PATIENCE {
-                // A command on millions of cases takes longer, and the topic grows meanwhile.
-                if std::mem::replace(&mut seen, end()?) == seen {
-                    break;
-                }
-                began = Instant::now();
-            }
-        }
-        receipt.with_context(|| {
-            format!("no controller answered; the command stays queued, and its result will be {key} on {}", cases.topic)
-        })
+    /// One of many that need read the secret only once between them.
+    pub fn remembering(cluster: &'a Cluster, topology: Arc<Topology>, secret: Arc<OnceLock<Secret>>) -> Self {
+        Self { cluster, topology, secret }
     }
 
     /// Reading it takes the right to read the holds topic.

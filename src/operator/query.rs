@@ -1,22 +1,25 @@
 //! Questions about cases, plans and commands, answered from the index.
 
 use std::collections::BTreeMap;
+use std::hash::Hash;
 use std::ops::ControlFlow;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use foldhash::HashMap;
 use rusqlite::{Connection, OptionalExtension};
 use serde::de::DeserializeOwned;
 
-use super::index::{Index, place_of, stem_of};
-use super::{Operator, Progress};
+use super::index::{Index, place_of};
+use super::search::Search;
+use super::{Missing, Operator, Progress};
 use crate::case::receipt::Receipt;
-use crate::case::select::{Passed, Select};
+use crate::case::select::Select;
 use crate::case::split::{Common, Halves, Particulars};
 use crate::case::tally::{Group, Sums};
 use crate::case::urgency::Urgency;
 use crate::case::{Case, Plan};
-use crate::model::{CaseId, Secret, Time, format, nearest};
+use crate::model::business::{Field, Shown};
+use crate::model::{CaseId, Time, format, nearest};
 use crate::telemetry::Clock;
 
 const DAMAGED: &str = "the index is damaged; delete it, and ask again";
@@ -48,98 +51,63 @@ impl<'a> Casebook<'a> {
     }
 
     pub fn case(&self, id: &CaseId) -> Result<Case> {
-        find(&self.index.db, id)?.with_context(|| format!("there is no case {id}; check the id"))
+        find(&self.index.db, id)?.ok_or_else(|| Missing(format!("there is no case {id}; check the id")).into())
     }
 
     /// Each selected case, in the order in which they opened. An id that names no case is an error.
-    pub fn each(&self, select: &Select, mut take: impl FnMut(Halves<'_>) -> Result<ControlFlow<()>>) -> Result<()> {
-        self.scan(select, |case, _, _| take(case)).map(drop)
+    pub fn each(&self, select: &Select, take: impl FnMut(Halves<'_>) -> Result<ControlFlow<()>>) -> Result<()> {
+        Search::new(self, select)?.each(0, take)
     }
 
     pub fn cases(&self, select: &Select, most: usize) -> Result<Vec<Case>> {
+        self.page(select, 0, most)
+    }
+
+    /// Up to `most` of them, from this `opened_offset` on.
+    pub fn page(&self, select: &Select, from: i64, most: usize) -> Result<Vec<Case>> {
         let mut cases = Vec::new();
-        self.each(select, |case| {
+        Search::new(self, select)?.each(from, |case| {
             cases.extend((cases.len() < most).then(|| case.join()));
             Ok(if cases.len() < most { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
         })?;
         Ok(cases)
     }
 
-    /// Sums by `coarse`, which is asked once for each common half, and by `fine`, which is asked of each case.
-    pub fn groups<A: Ord, B: Ord + Clone + std::hash::Hash>(
+    pub fn total(&self, select: &Select) -> Result<Group> {
+        Ok(self.groups(select, |_| ())?.into_values().next().unwrap_or_default())
+    }
+
+    /// Sums by what `shared` says of each common half.
+    pub fn groups<A: Ord>(&self, select: &Select, shared: impl Fn(&Case) -> A) -> Result<BTreeMap<A, Group>> {
+        Ok(self.timeline(select, shared, |_| ())?.into_iter().map(|((it, ()), group)| (it, group)).collect())
+    }
+
+    /// The same, and by the `period` in which each case opened.
+    pub fn timeline<A: Ord, B: Ord + Hash>(
         &self,
         select: &Select,
-        coarse: impl Fn(&Case) -> A,
-        fine: impl Fn(&Particulars) -> B,
+        shared: impl Fn(&Case) -> A,
+        period: impl Fn(Time) -> B,
     ) -> Result<BTreeMap<(A, B), Group>> {
-        let mut sums = HashMap::<_, Sums>::default();
-        let kinds = self.scan(select, |case, kind, passed| {
-            sums.entry((kind, fine(case.own))).or_default().add(case, passed.0, self.now);
-            Ok(ControlFlow::Continue(()))
-        })?;
+        self.gather(Search::new(self, select)?.sums_over_time(period)?, shared)
+    }
+
+    pub fn groups_by_field(&self, select: &Select, field: Field) -> Result<BTreeMap<Option<Shown<String>>, Group>> {
+        let sums = Search::new(self, select)?.sums_by(|own| own.business.get(field).map(Shown::owned))?;
+        Ok(self.gather(sums, |_| ())?.into_iter().map(|(((), it), group)| (it, group)).collect())
+    }
+
+    fn gather<A: Ord, B: Ord>(
+        &self,
+        sums: HashMap<(i64, B), Sums>,
+        shared: impl Fn(&Case) -> A,
+    ) -> Result<BTreeMap<(A, B), Group>> {
         let (mut groups, urgency) = (BTreeMap::<_, Group>::new(), self.urgency());
         for ((kind, part), sums) in sums {
-            let (common, _) = kinds[&kind].as_deref().context(DAMAGED)?;
-            groups.entry((coarse(common), part)).or_default().add(common, &sums, &urgency);
+            let common = self.index.common(kind)?;
+            groups.entry((shared(&common), part)).or_default().add(&common, &sums, &urgency);
         }
         Ok(groups)
-    }
-
-    fn scan(
-        &self,
-        select: &Select,
-        mut take: impl FnMut(Halves<'_>, i64, Passed) -> Result<ControlFlow<()>>,
-    ) -> Result<Kinds> {
-        let secret = if select.needs_secret() { self.operator.secret()? } else { Secret([0; 16]) };
-        let (filter, urgency, db) = (
-            select.filter(&secret, &self.operator.topology).map_err(|why| anyhow!(why))?,
-            self.urgency(),
-            &self.index.db,
-        );
-        let (named, mut kinds) = (self.openings(select)?, Kinds::default());
-        let (condition, value) = match (named.filter(|_| select.ranges.is_none()), filter.key) {
-            (Some(openings), _) => {
-                ("opened IN (SELECT value FROM json_each(?))", serde_json::to_string(&openings)?.into())
-            }
-            (None, Some(key)) => ("key = ?", stem_of(key).into()),
-            (None, None) => ("opened >= ?", rusqlite::types::Value::Integer(0)),
-        };
-        let mut statement = db.prepare(&format!("SELECT kind, own FROM cases WHERE {condition} ORDER BY opened"))?;
-        let mut rows = statement.query([value])?;
-        while let Some(row) = rows.next()? {
-            let kind = row.get(0)?;
-            let admitted = match kinds.entry(kind) {
-                std::collections::hash_map::Entry::Occupied(known) => known.into_mut(),
-                std::collections::hash_map::Entry::Vacant(new) => {
-                    let common = common(db, kind)?;
-                    new.insert(filter.admits(&common, &urgency).map(|passed| Box::new((common, passed))))
-                }
-            };
-            let Some((common, passed)) = admitted.as_deref() else { continue };
-            let case = Halves { common, own: &Particulars::unpack(row.get_ref(1)?.as_blob()?).context(DAMAGED)? };
-            if filter.matches(*passed, case) && take(case, kind, *passed)?.is_break() {
-                break;
-            }
-        }
-        Ok(kinds)
-    }
-
-    /// Where the cases of `select.ids` are.
-    fn openings(&self, select: &Select) -> Result<Option<Vec<i64>>> {
-        let (mut openings, mut unknown) = (Vec::new(), Vec::new());
-        for (id, is_wanted) in
-            select.ids.iter().flatten().map(|it| (it, true)).chain(select.except.iter().flatten().map(|it| (it, false)))
-        {
-            match find(&self.index.db, id)? {
-                Some(case) => openings.extend(is_wanted.then_some(case.opened_offset)),
-                None => unknown.push(id),
-            }
-        }
-        if !unknown.is_empty() {
-            unknown.sort_unstable();
-            bail!("{}; check the ids", listed("no case has the id", &unknown));
-        }
-        Ok(select.ids.is_some().then_some(openings))
     }
 
     pub fn plan(&self, name: &str) -> Result<Plan> {
@@ -147,8 +115,8 @@ impl<'a> Casebook<'a> {
             return Ok(plan);
         }
         match nearest(name, self.entries::<Plan>("plan")?.iter().map(|it| &*it.plan)) {
-            Some(meant) => bail!("there is no plan {name}; did you mean {meant}?"),
-            None => bail!("there is no plan {name}; `inquest redrive list` shows them"),
+            Some(meant) => bail!(Missing(format!("there is no plan {name}; did you mean {meant}?"))),
+            None => bail!(Missing(format!("there is no plan {name}; `inquest redrive list` shows them"))),
         }
     }
 
@@ -171,10 +139,11 @@ impl<'a> Casebook<'a> {
     }
 }
 
-/// `None` for a common half that the filter does not admit.
-type Kinds = HashMap<i64, Option<Box<(Common, Passed)>>>;
+pub(super) fn particulars(row: &rusqlite::Row<'_>) -> Result<Particulars> {
+    Particulars::unpack(row.get_ref(1)?.as_blob()?).context(DAMAGED)
+}
 
-fn common(db: &Connection, kind: i64) -> Result<Common> {
+pub(super) fn common(db: &Connection, kind: i64) -> Result<Common> {
     let json: Vec<u8> =
         db.prepare_cached("SELECT json FROM kinds WHERE kind = ?")?.query_row([kind], |row| row.get(0))?;
     format::decode(&json).context(DAMAGED)
@@ -184,7 +153,7 @@ pub(super) fn find(db: &Connection, id: &CaseId) -> Result<Option<Case>> {
     let mut statement = db.prepare_cached("SELECT kind, own FROM cases WHERE place = ?")?;
     let mut rows = statement.query([place_of(id)])?;
     while let Some(row) = rows.next()? {
-        let own = &Particulars::unpack(row.get_ref(1)?.as_blob()?).context(DAMAGED)?;
+        let own = &particulars(row)?;
         let case = Halves { common: &common(db, row.get(0)?)?, own };
         if case.has_id(id) {
             return Ok(Some(case.join()));

@@ -19,6 +19,8 @@ use crate::model::letter::{self, Assembly};
 use crate::model::{CaseId, Digest, Side, word};
 use crate::worker::prepare;
 
+const UNREADABLE: &str = "the dead-letter topic cannot be read to its end; a transaction may be hanging";
+
 #[derive(Debug, Default, Serialize)]
 pub struct Reconciliation {
     pub adds_up: bool,
@@ -54,6 +56,30 @@ impl Casebook<'_> {
         let counted = found.closed.values().chain(found.open.values()).sum::<u64>() + found.removed;
         let faults = found.evidence_missing.cases + found.evidence_altered.cases + found.without_a_case.cases;
         Ok(Reconciliation { adds_up: counted == found.opened && faults == 0, ..found })
+    }
+
+    /// Whether the dead-letter topic has records that the controller has not read.
+    pub fn is_behind_the_evidence(&self) -> Result<bool> {
+        let (cluster, read) =
+            (self.operator.cluster, self.entry::<Checkpoint>("checkpoint")?.unwrap_or_default().dead_letters);
+        let partitions = prepare::partitions(cluster, &[self.operator.topology.side(Side::Dlq)])?;
+        let (mut reader, mut ends, mut is_behind) = (Reader::new(&cluster.config, Pacing::Scan)?, Vec::new(), false);
+        for (index, (partition, end)) in partitions.iter().zip(cluster.ends(&partitions)?).enumerate() {
+            ends.push((
+                reader.start(partition, read.get(index).copied().filter(|&it| it > 0).unwrap_or(Reader::BEGINNING))?,
+                end,
+            ));
+        }
+        let began = Instant::now();
+        let go_on = || {
+            ensure!(began.elapsed() < 3 * PATIENCE, UNREADABLE);
+            Ok(())
+        };
+        reader.read_to(&ends, go_on, |_, record| {
+            is_behind |= record.value.is_some();
+            Ok(())
+        })?;
+        Ok(is_behind)
     }
 
     fn count(&self, found: &mut Reconciliation) -> Result<Expected> {
@@ -100,10 +126,7 @@ impl Casebook<'_> {
         let (mut strays, mut read, total) = (BTreeMap::new(), 0, ends.iter().map(|it| it.1 as u64).sum());
         let heard = std::cell::Cell::new(Instant::now());
         let go_on = || {
-            ensure!(
-                heard.get().elapsed() < 3 * PATIENCE,
-                "the dead-letter topic cannot be read to its end; a transaction may be hanging"
-            );
+            ensure!(heard.get().elapsed() < 3 * PATIENCE, UNREADABLE);
             Ok(())
         };
         reader.read_to(&ends, go_on, |slot, record| {

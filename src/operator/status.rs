@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{Operator, PATIENCE};
@@ -11,7 +12,7 @@ use crate::model::status::Status;
 use crate::model::{Name, Partition, Time, format};
 use crate::worker::{prepare, topics};
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct PartitionStatus {
     pub topic: Name,
     pub partition: i32,
@@ -26,7 +27,7 @@ pub struct PartitionStatus {
 }
 
 /// When retention reaches the oldest unread record of a partition.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Expiry {
     pub partition: Partition,
     /// Null if there is only a limit of size, and the log has not reached it yet.
@@ -65,7 +66,7 @@ impl Operator<'_> {
     pub fn status(&self) -> Result<Vec<PartitionStatus>> {
         let partitions = prepare::partitions(self.cluster, &self.topology.source.topics)?;
         let committed = self.cluster.committed(&partitions, PATIENCE)?;
-        let members = self.cluster.members(&self.topology.source.group)?;
+        let members = self.cluster.members(&self.topology.source.group)?.hosts;
         let bounds = self.cluster.starts(&partitions)?.into_iter().zip(self.cluster.ends(&partitions)?);
 
         let mut rows = Vec::new();

@@ -1,6 +1,8 @@
 //! Logs, metrics and the clock.
 
+mod backlog;
 mod metrics;
+mod series;
 
 use std::io::IsTerminal;
 use std::time::{Instant, SystemTime};
@@ -9,6 +11,8 @@ pub use metrics::Metrics;
 use tracing_subscriber::EnvFilter;
 
 use crate::model::Time;
+
+pub const NO_LABELS: &[&str] = &[];
 
 /// Logs to standard error: as text on a terminal, and as JSON elsewhere. `INQUEST_LOG` overrides `default`.
 pub fn start_logging(default: &str) {

@@ -41,9 +41,15 @@ pub struct Checks {
     conditions: Conditions,
 }
 
+impl Default for Checks {
+    fn default() -> Self {
+        Self { checks: Vec::new(), conditions: Conditions::new(&[]) }
+    }
+}
+
 impl Checks {
     pub(super) fn compile(written: Vec<Settings>, business: &Context, faults: &mut Faults) -> Self {
-        let (mut checks, mut conditions) = (Vec::new(), Conditions::new(&[]));
+        let Self { mut checks, mut conditions } = Self::default();
         for (index, Settings { code, require, class, message_types }) in written.into_iter().enumerate() {
             let setting = child("checks", index);
             if message_types.is_some() && !business.has(Field::MessageType) {

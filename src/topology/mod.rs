@@ -3,6 +3,7 @@
 //! [`yaml`] reads the text into a tree, [`conform`] holds the tree against the schema of the
 //! [`settings`] types, and [`compile`] checks what no schema can say.
 
+pub mod access;
 pub mod business;
 pub mod checks;
 mod compile;
@@ -39,8 +40,10 @@ pub trait Surroundings {
     /// `path` is relative to the topology file.
     fn read(&self, path: &str) -> Result<String, String>;
     fn check_kafka_property(&self, name: &str, value: &str) -> Result<(), PropertyFault>;
-    /// This file holds a credential or a certificate, which may be rotated.
-    fn note_secret(&self, _path: &str) {}
+    /// Where a file of credentials or certificates is, which may be rotated.
+    fn locate_secret(&self, path: &str) -> String {
+        path.to_owned()
+    }
 }
 
 #[derive(Debug)]
@@ -72,6 +75,8 @@ pub struct Topology {
     pub retention: recovery::Retention,
     /// In lower case.
     pub redact_headers: Vec<Name>,
+    pub operators: access::Operators,
+    pub console: access::Console,
     pub create_topics: bool,
     pub metrics: SocketAddr,
 }
@@ -244,11 +249,19 @@ impl Url {
         (self.tls, &self.authority) == (other.tls, &other.authority)
     }
 
+    pub fn is_loopback(&self) -> bool {
+        is_loopback(self.address().0)
+    }
+
     /// The host, without the brackets of an IPv6 address, and the port.
     pub fn address(&self) -> (&str, u16) {
         let port = self.authority.port_u16().unwrap_or(if self.tls { 443 } else { 80 });
         (self.authority.host().trim_matches(['[', ']']), port)
     }
+}
+
+pub fn is_loopback(host: &str) -> bool {
+    host == "localhost" || host.trim_matches(['[', ']']).parse::<std::net::IpAddr>().is_ok_and(|it| it.is_loopback())
 }
 
 impl std::str::FromStr for Url {

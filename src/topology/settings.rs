@@ -6,10 +6,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::recovery::{RedriveSettings, Retention};
-use super::{business, checks, examples, rules, tiers, watch};
+use super::{access, business, checks, examples, rules, tiers, watch};
 use crate::model::Code;
 use crate::model::failure::VerdictKind;
 use crate::model::time::Period;
@@ -24,8 +24,8 @@ pub struct Settings {
     #[schemars(required)]
     pub name: Option<String>,
     /// librdkafka properties, with at least `bootstrap.servers`.
-    #[schemars(required, extend("additionalProperties" = {"type": ["string", "number", "boolean"]}))]
-    pub kafka: Option<BTreeMap<String, String>>,
+    #[schemars(required, transform = with_plain_values)]
+    pub kafka: Option<BTreeMap<String, Confidential>>,
     /// What to consume, like `source: {topics: [orders], start: earliest}`.
     #[schemars(required)]
     pub source: Option<Source>,
@@ -73,8 +73,10 @@ pub struct Settings {
     pub topics: Topics,
     /// Serves /metrics, /livez and /readyz. The default is 0.0.0.0:9464.
     pub metrics: Option<Listener>,
-    /// Reserved for the web console. Nothing listens there yet.
-    pub console: Option<Listener>,
+    #[serde(default)]
+    pub console: access::ConsoleSettings,
+    /// With these listed, a command counts only with the signature of one who has the right to it.
+    pub operators: Option<Vec<access::OperatorSettings>>,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -96,7 +98,7 @@ pub enum Start {
     Latest,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Ordering {
     /// Later records wait behind the dead letter.
@@ -322,7 +324,7 @@ impl Default for Flood {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Verify {
     /// A `cases.verify` command.
@@ -367,6 +369,12 @@ pub struct Listener {
     /// An address and a port, like `127.0.0.1:9464`. Port 0 means any free port.
     #[schemars(required)]
     pub listen: Option<String>,
+}
+
+/// A property may be written as a number or a boolean too.
+fn with_plain_values(properties: &mut schemars::Schema) {
+    let plain = properties.pointer_mut("/additionalProperties/anyOf/0/type");
+    plain.into_iter().for_each(|it| *it = serde_json::json!(["string", "number", "boolean"]));
 }
 
 /// The JSON Schema of [`Settings`], with no `$ref`.

@@ -35,6 +35,9 @@ pub struct Settings {
     hours: Option<HoursSettings>,
     /// A case rises by one priority each time that this passes, round the clock. The default is 7d.
     escalate_after: Option<Period>,
+    /// Only the business owner of a case can approve its replay.
+    #[serde(default)]
+    business_approval: bool,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -69,6 +72,7 @@ pub struct Tier {
     /// To acknowledge, explain, decide and restore.
     pub limits: [Option<Duration>; 4],
     pub escalate_after: Duration,
+    pub business_approval: bool,
     hours: Option<Hours>,
 }
 
@@ -118,7 +122,13 @@ pub(super) fn compile(written: Vec<Settings>, faults: &mut Faults) -> Vec<Tier> 
         }
         let hours = tier.hours.and_then(|it| hours(it, &child(&setting, "hours"), faults));
         let escalate_after = tier.escalate_after.map_or(ESCALATION, |it| it.0);
-        tiers.push(Tier { name: name.into(), limits, escalate_after, hours });
+        tiers.push(Tier {
+            name: name.into(),
+            limits,
+            escalate_after,
+            business_approval: tier.business_approval,
+            hours,
+        });
     }
     tiers
 }

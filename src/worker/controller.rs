@@ -29,7 +29,7 @@ const DEAD_LETTERS: usize = 2;
 pub fn run(shared: &Shared) -> Result<()> {
     standby::run(shared, "controller", Side::Control, |term| {
         let result = Controller::load(term).and_then(|mut controller| controller.lead(term));
-        term.shared.metrics.backlog(None, Clock::start().now());
+        term.shared.metrics.cases.clear();
         result
     })
 }
@@ -88,7 +88,7 @@ impl Controller {
         for (partition, offset) in &inputs {
             reader.start(partition, if *offset == 0 { Reader::BEGINNING } else { *offset })?;
         }
-        topics::check_erasure(&shared.cluster, &shared.site.topology)?;
+        topics::slow_to_erase(&shared.cluster, &shared.site.topology)?.iter().for_each(|it| tracing::warn!("{it}"));
         let (reports, commands, runner) = (Waiting::default(), Waiting::default(), errands::start(shared)?);
         let schemas = Schemas::new(shared)?;
         let mut controller =
@@ -107,15 +107,18 @@ impl Controller {
             let now = self.clock.now();
             if self.docket.advance(now) {
                 self.remove_old_cases(shared, now);
+                shared.metrics.cases.segments(self.docket.backlog(), now);
+                shared.metrics.cases.plans(self.docket.plans());
             }
             if self.docket.has_changes() {
                 let events = self.docket.flush(|outgoing| term.producer.send(&shared.site.topology, &outgoing))?;
                 term.commit()?;
-                shared.metrics.events(&events);
+                shared.metrics.cases.events(&events);
+                shared.metrics.cases.plans(self.docket.plans());
                 self.is_busy = true;
             }
             let backlog = self.docket.backlog();
-            shared.metrics.backlog(Some(backlog), now);
+            shared.metrics.cases.totals(backlog, now);
             if std::mem::replace(&mut drains_behind, backlog.drains_behind) < backlog.drains_behind {
                 tracing::warn!(keys = drains_behind, "held records arrive faster than they drain; the rate is too low");
             }
@@ -125,6 +128,7 @@ impl Controller {
                     bail!("a side topic was deleted and made again");
                 }
                 self.look_around(shared)?;
+                watch_for_drift(shared)?;
             }
         }
     }
@@ -270,6 +274,15 @@ impl Waiting {
         self.cleared = self.cleared.checked_sub(1)?;
         self.records.pop_front()
     }
+}
+
+fn watch_for_drift(shared: &Shared) -> Result<()> {
+    for (topic, objections) in topics::objections(&shared.cluster, &shared.site.topology)?.0 {
+        if shared.metrics.cases.drift(&topic, !objections.is_empty()) {
+            tracing::error!("{}", objections.join("; "));
+        }
+    }
+    Ok(())
 }
 
 fn archive(path: &str, cases: &[Case]) -> std::io::Result<()> {

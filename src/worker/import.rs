@@ -157,7 +157,7 @@ fn survey(shared: &Shared, reader: &Reader, lanes: &[Lane<'_>], placement: &mut 
             bail!("{name} has grown, or was made again");
         }
         let (labels, lag) = ([&**name, &number.to_string()], (end - reader.position(slot)).max(0));
-        shared.metrics.import_lag.with_label_values(&labels).set(lag);
+        shared.metrics.import_lag.with_label_values(&labels).set(lag as f64);
         if let Some(retention) = retention.map(Duration::from_millis) {
             let left = lane.timestamp.filter(|_| lag > 0).unwrap_or(now) + retention - now;
             shared.metrics.import_expiry_seconds.with_label_values(&labels).set(left.as_secs_f64());

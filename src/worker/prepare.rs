@@ -1,5 +1,6 @@
 //! Readies the cluster for a topology, before any role starts.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
@@ -14,12 +15,12 @@ use crate::topology::{Site, Topology};
 const SETTLING: Duration = Duration::from_secs(3);
 
 /// Waits for Kafka as long as it takes. Fails only on what a person has to put right.
-pub fn site(cluster: &Cluster, topology: Topology, stop: &Stop) -> Result<Site> {
+pub fn site(cluster: &Cluster, topology: Arc<Topology>, stop: &Stop) -> Result<Site> {
     let (began, mut setbacks) = (Instant::now(), Setbacks::new("preparing the topics"));
     loop {
         stop.check()?;
         match prepare(cluster, &topology, stop) {
-            Ok((layout, record_limit)) => return Ok(Site { topology: topology.into(), layout, record_limit }),
+            Ok((layout, record_limit)) => return Ok(Site { topology, layout, record_limit }),
             Err(error) if !error.is::<Fatal>() && began.elapsed() < SETTLING => stop.wait(Duration::from_millis(10)),
             Err(error) => setbacks.absorb(error, stop)?,
         }

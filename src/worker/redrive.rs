@@ -14,7 +14,7 @@ use crate::kafka::{Fetched, Pacing, Reader};
 use crate::model::format::{self, FormatError};
 use crate::model::report::Reports;
 use crate::model::{Partition, Record, Side, Time, TopicFacts};
-use crate::telemetry::Clock;
+use crate::telemetry::{Clock, NO_LABELS};
 
 const BUSY_WAIT: Duration = Duration::from_millis(10);
 const IDLE_WAIT: Duration = Duration::from_millis(200);
@@ -116,7 +116,7 @@ impl Worker {
             self.surveyor.ask(());
             self.surveyed = Some(Instant::now());
         }
-        shared.metrics.slowed_to.with_label_values::<&str>(&[]).set(self.redriver.slowed_to().unwrap_or(0) as i64);
+        shared.metrics.slowed_to.with_label_values(NO_LABELS).set(self.redriver.slowed_to().unwrap_or(0) as f64);
         Ok(())
     }
 

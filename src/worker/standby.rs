@@ -37,10 +37,10 @@ pub(super) fn run(
     while !shared.stop.is_requested() {
         let result = stand(shared, role, ballot, |term| {
             tracing::info!(role, "now active");
-            active.set(1);
+            active.set(1.0);
             lead(term)
         });
-        active.set(0);
+        active.set(0.0);
         result.or_else(|error| setbacks.absorb(error, &shared.stop))?;
     }
     Ok(())

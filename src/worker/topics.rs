@@ -37,6 +37,22 @@ pub fn sides(topology: &Topology, source_partitions: i32) -> Vec<NewTopic> {
     Side::ALL.map(specify).into()
 }
 
+/// Those, and the output, for sources whose records have up to `largest` bytes.
+pub fn own(topology: &Topology, partitions: i32, largest: usize) -> Vec<NewTopic> {
+    let mut wanted = sides(topology, partitions);
+    wanted.extend(topology.topic(&Topic::Output).map(|name| {
+        // Our estimate of a record's size is an upper bound, so it needs some room beyond the source's limit.
+        let limit = (largest + (64 << 10)).min(i32::MAX as usize);
+        NewTopic { name, partitions, settings: vec![("max.message.bytes", limit.to_string())] }
+    }));
+
+    wanted
+}
+
+pub fn in_sync(replicas: i32) -> Option<(&'static str, String)> {
+    (replicas >= 3).then(|| ("min.insync.replicas", "2".into()))
+}
+
 fn policy(side: Side) -> &'static str {
     match side {
         Side::Dlq | Side::Cases | Side::Holds => "compact",
@@ -63,27 +79,17 @@ pub fn create_missing(cluster: &Cluster, topology: &Topology) -> Result<()> {
     let sources = facts(cluster, sources)?;
     let partitions = sources.iter().map(|it| it.partitions).max().unwrap_or(1);
     let largest = sources.iter().map(|it| it.max_bytes).max().unwrap_or(0);
-    let mut wanted = sides(topology, partitions);
-    wanted.extend(topology.topic(&Topic::Output).map(|name| {
-        // Our estimate of a record's size is an upper bound, so it needs some room beyond the source's limit.
-        let limit = (largest + (64 << 10)).min(i32::MAX as usize);
-        NewTopic { name, partitions, settings: vec![("max.message.bytes", limit.to_string())] }
-    }));
-
+    let mut wanted = own(topology, partitions, largest);
     let names: Vec<_> = wanted.iter().map(|it| it.name.clone()).collect();
     let mut found = cluster.topics(&names)?.into_iter();
     wanted.retain(|_| found.next().flatten().is_none());
     let Some(first) = wanted.first() else { return Ok(()) };
     let missing = wanted.iter().map(|it| &*it.name).collect::<Vec<_>>().join(", ");
     if !topology.create_topics {
-        bail!(Fatal(format!(
-            "missing topics: {missing}; create them as docs/topology.md says, or set `topics.create`"
-        )));
+        bail!(Fatal(format!("missing topics: {missing}; create what `inquest topics` prints, or set `topics.create`")));
     }
     let replicas = cluster.brokers(&first.name)?.min(3) as i32;
-    if replicas == 3 {
-        wanted.iter_mut().for_each(|topic| topic.settings.push(("min.insync.replicas", "2".into())));
-    }
+    wanted.iter_mut().for_each(|topic| topic.settings.extend(in_sync(replicas)));
     cluster.create(&wanted, replicas)?;
     tracing::info!(topics = missing, replicas, "created topics");
     Ok(())
@@ -99,10 +105,18 @@ pub struct Room {
 
 /// Refuses side topics on which a promise could not be kept.
 pub fn inspect(cluster: &Cluster, topology: &Topology) -> Result<Room> {
+    let (objections, room) = objections(cluster, topology)?;
+    let faults: Vec<_> = objections.into_values().flatten().collect();
+    if faults.is_empty() { Ok(room) } else { Err(Fatal(faults.join("\n")).into()) }
+}
+
+/// What is wrong with each side topic, with the cure.
+pub fn objections(cluster: &Cluster, topology: &Topology) -> Result<(BTreeMap<Name, Vec<String>>, Room)> {
     let names = Side::ALL.map(|side| topology.side(side));
     let mut room = Room { record_limit: 1 << 20, width: i32::MAX };
-    let mut faults = Vec::new();
+    let mut objections = BTreeMap::<_, Vec<_>>::new();
     for ((side, name), (facts, settings)) in Side::ALL.into_iter().zip(&names).zip(look_up(cluster, &names)?) {
+        let faults = objections.entry(name.clone()).or_default();
         if let Some(found) = settings.get("cleanup.policy").filter(|it| *it != policy(side)) {
             let harm = if policy(side) == "compact" { "retention could expire it" } else { "its records have no keys" };
             faults.push(format!("{name} has cleanup.policy={found}, and {harm}; set it to {}", policy(side)));
@@ -119,7 +133,7 @@ pub fn inspect(cluster: &Cluster, topology: &Topology) -> Result<Room> {
         room.record_limit = room.record_limit.min(facts.max_bytes - facts.max_bytes / 16);
         room.width = room.width.min(if is_single(side) { i32::MAX } else { facts.partitions });
     }
-    if faults.is_empty() { Ok(room) } else { Err(Fatal(faults.join("\n")).into()) }
+    Ok((objections, room))
 }
 
 /// One numeric setting of each topic. `None` where it has no limit.
@@ -128,8 +142,9 @@ pub fn limit(cluster: &Cluster, names: &[Name], setting: &str) -> Result<Vec<Opt
     Ok(settings.iter().map(|it| it.get(setting)?.parse().ok().filter(|&it| it < i64::MAX as u64)).collect())
 }
 
-/// Warns of settings under which an erased payload would stay in Kafka's files for over a month.
-pub fn check_erasure(cluster: &Cluster, topology: &Topology) -> Result<()> {
+/// The settings under which an erased payload would stay in Kafka's files for over a month, each with its cure.
+pub fn slow_to_erase(cluster: &Cluster, topology: &Topology) -> Result<Vec<String>> {
+    let mut warnings = Vec::new();
     for (side, setting) in
         [(Side::Dlq, "max.compaction.lag.ms"), (Side::Inbox, "retention.ms"), (Side::Control, "retention.ms")]
     {
@@ -137,13 +152,13 @@ pub fn check_erasure(cluster: &Cluster, topology: &Topology) -> Result<()> {
         if cluster.has_settings()
             && limit(cluster, &name, setting)?[0].is_none_or(|it| Duration::from_millis(it) > 30 * DAY)
         {
-            tracing::warn!(
-                topic = &*name[0],
-                "an erased payload can stay in this topic's files; set {setting} to 30 days or less"
-            );
+            warnings.push(format!(
+                "an erased payload can stay in the files of {}; set {setting} to 30 days or less",
+                name[0]
+            ));
         }
     }
-    Ok(())
+    Ok(warnings)
 }
 
 pub fn facts(cluster: &Cluster, names: &[Name]) -> Result<Vec<TopicFacts>> {

@@ -24,6 +24,10 @@ impl Docket {
         if !self.site.topology.redrive.self_approval && asker.is(&plan.planner) {
             return Err("a plan's author cannot approve it; ask someone else, or set `redrive.self_approval`".into());
         }
+        let rows = self.member_rows(name);
+        if !plan.is_shadow() {
+            rows.iter().try_for_each(|&row| self.check_business_owner(self.cases.common(row), &asker.actor()))?;
+        }
         if is_renewal {
             self.grant(name, asker);
             let gate = self.resume_plan(name, asker.now).err().and_then(|_| self.changed_plan(name));
@@ -33,7 +37,6 @@ impl Docket {
         if plan.expires_at <= asker.now {
             return Err(format!("plan {name} expired at {}; make a new one", plan.expires_at));
         }
-        let rows = self.member_rows(name);
         if self.digest(name, &plan.terms, &rows) != digest {
             return Err(format!("a case of plan {name} was repaired or removed after it was made; make a new plan"));
         }

@@ -8,9 +8,10 @@ use std::hash::BuildHasher;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
+use super::Milestone;
 use crate::case::split::{Common, Halves, Particulars};
 use crate::case::{Case, State};
-use crate::model::{CaseId, Time};
+use crate::model::{CaseId, Name, Time};
 
 /// A case's position in the table. Cases are in the order in which they opened.
 pub(super) type Row = u32;
@@ -27,6 +28,8 @@ pub(super) struct Cases {
     changed: Vec<Row>,
     /// Every row before this one is closed.
     oldest: usize,
+    /// How many cases of each tier have reached each, after so many seconds, since this was last emptied.
+    pub milestones: foldhash::HashMap<(Milestone, Option<Name>, u64), u64>,
     hasher: RandomState,
 }
 
@@ -139,11 +142,6 @@ impl Cases {
         self.view(row).join()
     }
 
-    /// Each kind, and how many cases have it.
-    pub fn kinds(&self) -> impl Iterator<Item = (&Common, u64)> {
-        self.kinds.slots.iter().flatten().map(|kind| (&kind.common, kind.rows))
-    }
-
     /// The rows of the kinds that `admit` says something about, each with what it said.
     pub fn scan<T: Copy, F>(&self, mut admit: F) -> impl Iterator<Item = (Row, T)> + use<'_, T, F>
     where
@@ -160,7 +158,13 @@ impl Cases {
 
     pub fn edit<T>(&mut self, row: Row, change: impl FnOnce(&mut Case) -> T) -> T {
         let mut case = self.get(row);
-        let result = change(&mut case);
+        let (before, result) = (Milestone::reached(&case), change(&mut case));
+        for ((milestone, _), _) in
+            Milestone::reached(&case).into_iter().zip(before).filter(|(now, before)| now.1 && !before.1)
+        {
+            let took = case.history.last().map_or(0, |step| (step.at - case.opened_at).as_secs());
+            *self.milestones.entry((milestone, case.triage.tier.clone(), took)).or_default() += 1;
+        }
         self.replace(row, case);
         self.mark(row);
         result

@@ -14,7 +14,8 @@ use crate::case::urgency::Urgency;
 use crate::case::{Plan, State, Step};
 use crate::model::format::Version;
 use crate::model::steering::Decision;
-use crate::model::{Name, Record, Side, Time};
+use crate::model::{Name, Record, Time};
+use crate::topology::access::is_same;
 
 /// How many cases changed, or why nothing did.
 pub(super) type Applied = Result<usize, String>;
@@ -31,7 +32,7 @@ impl Asker<'_> {
     }
 
     pub fn is(&self, person: &str) -> bool {
-        self.command.actor.to_lowercase() == person.to_lowercase()
+        is_same(&self.command.actor, person)
     }
 
     /// A step for each state, to be shared by all the cases that the command changes.
@@ -79,7 +80,8 @@ impl Docket {
 
     /// Lets a command that only stops things act while earlier ones are unfinished. Its turn still comes.
     pub fn forestall(&mut self, record: &Record, now: Time) {
-        let command = parse(record).and_then(|it| it.command.ok()).filter(|it| !self.answered.contains(&it.id));
+        let command = self.admit(record, now).ok().and_then(|it| it.command.ok());
+        let command = command.filter(|it| self.site.topology.operators.allow(&it.actor, it.right).is_ok());
         let stops =
             |it: &Command| matches!(it.action, Action::Stop { .. } | Action::PausePlan { .. } | Action::Pause { .. });
         if let Some(command) = command.filter(stops) {
@@ -89,19 +91,19 @@ impl Docket {
 
     /// Applies one record of the control topic, or begins an inquiry for it. Call it only while there is none.
     pub fn command(&mut self, record: &Record, now: Time) {
-        let received = parse(record);
-        if received.is_none() {
-            self.events.push(Event::Ignored { side: Side::Control, offset: record.offset });
-        }
-        let Some(received) = received.filter(|it| !self.answered.contains(&it.id)) else {
-            self.checkpoint.control = record.offset + 1;
-            return;
+        let received = match self.admit(record, now) {
+            Ok(received) => received,
+            Err(why) => return self.turn_away(record, why),
         };
         // A claim that an earlier input has earned or lost must count for this command.
         self.advance_chains(now);
-        let rows = received.command.as_ref().map_err(String::clone).and_then(|command| match &command.action {
-            Action::Quarantine { .. } => Ok(Vec::new()),
-            action => action.select().map_or(Ok(Vec::new()), |select| self.select(select, now)),
+        let rows = received.command.as_ref().map_err(String::clone).and_then(|command| {
+            self.site.topology.operators.allow(&command.actor, command.right)?;
+            match &command.action {
+                Action::Quarantine { .. } => Ok(Vec::new()),
+                Action::Read { select, .. } => Ok(self.select(select, now).unwrap_or_default()),
+                action => action.select().map_or(Ok(Vec::new()), |select| self.select(select, now)),
+            }
         });
         self.inquire(Inquiry::new(received, Some(record.offset), rows), now);
     }
@@ -120,7 +122,8 @@ impl Docket {
         let (id, error) = (received.id.clone(), result.as_ref().err().cloned());
         let (cases, plan) = result.unwrap_or_default();
         self.checkpoint.control = offset.map_or(self.checkpoint.control, |it| it + 1);
-        self.answered.insert(id.clone());
+        let (signed, actor) = (received.signed.clone(), received.actor().map(Name::from));
+        self.answered.insert(id.clone(), signed.as_ref().map(|it| it.actor.clone()));
         self.events.push(Event::Command { id: id.clone(), refused: error.is_some() });
         self.store(&Entry::Receipt(Box::new(Receipt {
             version: Version,
@@ -129,7 +132,9 @@ impl Docket {
             error,
             at: now,
             cases: cases as u64,
-            actor_verified: false,
+            actor: signed.as_ref().map(|it| it.actor.clone()).or(actor),
+            actor_verified: signed.is_some(),
+            delegate: signed.and_then(|it| it.delegate),
             command: received.stored(&self.site),
             plan,
         })));
@@ -160,6 +165,7 @@ impl Docket {
             Action::Close { outcome, .. } => self.close_by_decision(rows, *outcome, asker),
             Action::Reopen { .. } => self.reopen(rows, asker),
             Action::LegalHold { release, .. } => self.annotate(&rows, asker, |case| case.legal_hold = !release),
+            Action::Read { limit, .. } => Ok(rows.len().min(limit.map_or(usize::MAX, |it| it as usize))),
             Action::Erase { .. } => self.erase_on_request(&rows, asker),
             Action::Plan { plan, dry_run, terms, .. } => {
                 let plan = self.plan(plan, rows, terms, &examined, *dry_run, asker)?;

@@ -4,7 +4,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use super::cases::Row;
-use super::{Docket, Event};
+use super::{Arrival, Docket, Event};
 use crate::case::triage::Triage;
 use crate::case::{Case, Evidence, Origin, Outcome, State, Step};
 use crate::model::business::Business;
@@ -130,6 +130,14 @@ impl Docket {
             let (envelope, failed_at) = (&letter.envelope, case.opened_at);
             self.apply_rules(&mut case, &Subject { envelope, original: &original, business: &values, failed_at }, now);
         }
+        let arrival = Arrival {
+            segment: self.labels.segment(&case, &case.business),
+            class: case.class(),
+            source: case.id.partition.topic.clone(),
+            schema_version: letter.envelope.runtime.schema_version,
+            dependency: case.cause.as_ref().and_then(|it| it.dependency.clone()),
+        };
+        *self.arrivals.entry(arrival).or_default() += 1;
         self.checkpoint.opened += 1;
         self.cases.add(case)
     }

@@ -4,7 +4,9 @@
 //! [errands](errands) go in. [`Docket::advance`] does what follows from them and from the time, and
 //! [`Docket::flush`] gives the records of one transaction. When that fails, the docket is dropped and loaded again.
 
+mod admission;
 mod approval;
+mod backlog;
 mod cases;
 mod chains;
 mod commands;
@@ -23,8 +25,10 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
+use self::backlog::Labels;
+pub use self::backlog::{Arrival, Backlog, Milestone, Segment};
 use self::cases::Cases;
 use self::chains::Chains;
 use self::errands::Errands;
@@ -32,9 +36,7 @@ use self::intake::Intake;
 use self::policies::Health;
 use self::schedule::Scheduled;
 use super::journal::{self, Checkpoint, Entry, GapReport, Members};
-use super::urgency::Urgency;
-use super::{Case, Outcome, Plan, State};
-use crate::model::business::Field;
+use super::{Case, Outcome, Plan};
 use crate::model::format::{self, FormatError};
 use crate::model::steering::Steering;
 use crate::model::{Name, Outgoing, Partition, Record, Side, Time, Topic};
@@ -55,13 +57,17 @@ pub struct Docket {
     members: BTreeMap<(Name, usize), Members>,
     /// The latest results of drains under no plan. True is a failure.
     recent_drains: VecDeque<bool>,
-    answered: HashSet<Name>,
+    /// The id of each command that has a result, and who signed for it.
+    answered: HashMap<Name, Option<Name>>,
     steering: Steering,
     gaps: BTreeMap<(Partition, i64), GapReport>,
     errands: Errands,
     /// For each policy.
     health: Vec<Health>,
     backlog: Backlog,
+    labels: Labels,
+    /// The cases that have opened since the last transaction.
+    arrivals: HashMap<Arrival, u64>,
     next_review: Time,
     pub checkpoint: Checkpoint,
     flushed_checkpoint: Checkpoint,
@@ -91,11 +97,17 @@ pub enum Event {
         id: Name,
         refused: bool,
     },
+    /// The signature of the command at this offset did not hold.
+    Rejected(i64),
     /// A record of this topic could not be understood, and was passed over.
     Ignored {
         side: Side,
         offset: i64,
     },
+    Opened(Box<Arrival>, u64),
+    /// So many cases of this tier got there after so many seconds.
+    Reached((Milestone, Option<Name>, u64), u64),
+    FailedAgain(Segment),
     Replay(&'static str),
     Closed(Outcome),
     Erased,
@@ -108,19 +120,6 @@ pub enum Event {
     DrainsStopped(String),
 }
 
-/// The backlog at one moment.
-#[derive(Debug, Default)]
-pub struct Backlog {
-    pub by_state: [u64; State::ALL.len()],
-    pub oldest_open: Option<Time>,
-    /// Keys whose held records arrive faster than they drain.
-    pub drains_behind: usize,
-    pub drains_stopped: bool,
-    /// These two are as of the last review.
-    pub unowned: u64,
-    pub overdue: u64,
-}
-
 impl Docket {
     pub fn new(site: Arc<Site>) -> Self {
         Self {
@@ -131,12 +130,14 @@ impl Docket {
             plans: BTreeMap::new(),
             members: BTreeMap::new(),
             recent_drains: VecDeque::new(),
-            answered: HashSet::default(),
+            answered: HashMap::default(),
             steering: Steering::default(),
             gaps: BTreeMap::new(),
             errands: Errands::default(),
             health: vec![Health::default(); site.topology.redrive.policies.len()],
             backlog: Backlog::default(),
+            labels: Labels::default(),
+            arrivals: HashMap::default(),
             next_review: Time(0),
             checkpoint: Checkpoint::default(),
             flushed_checkpoint: Checkpoint::default(),
@@ -156,7 +157,8 @@ impl Docket {
             Entry::Plan(plan) => _ = self.plans.insert(plan.plan.clone(), Scheduled::new(*plan)),
             Entry::Members(it) => _ = self.members.insert((it.plan.clone(), it.part), it),
             Entry::MembersGone(plan, part) => _ = self.members.remove(&(plan, part)),
-            Entry::Receipt(receipt) => _ = self.answered.insert(receipt.id),
+            Entry::Receipt(it) => _ = self.answered.insert(it.id, it.actor.filter(|_| it.actor_verified)),
+            Entry::Rejection(_) => {}
             Entry::Release(release) => self.chains.load_release(release),
             Entry::Gap(report) => _ = self.gaps.insert((report.partition.clone(), report.gap.from), report),
             Entry::Steering(steering) => self.steering = steering,
@@ -188,7 +190,7 @@ impl Docket {
             self.abandon_unfinished(now);
             self.expire_plans(now);
             self.roll_segments(now);
-            self.count_neglect(now);
+            self.count_waiting(now);
             let rest = REVIEW_REST + REVIEW_REST_A_CASE * self.cases.len() as u32;
             self.next_review = if self.erase_on_schedule(now) { now } else { now + rest };
         }
@@ -196,15 +198,6 @@ impl Docket {
         self.advance_chains(now);
         self.complete_plans();
         is_due
-    }
-
-    fn count_neglect(&mut self, now: Time) {
-        let urgency = Urgency::new(&self.site.topology, now);
-        let has_deadlines = self.site.topology.business.has(Field::Deadline);
-        let may_be_late =
-            self.cases.scan(|case| Some(urgency.lateness(case)).filter(|it| it.is_possible(has_deadlines)));
-        self.backlog.overdue = may_be_late.filter(|&(row, it)| it.covers(self.cases.view(row).own)).count() as u64;
-        self.backlog.unowned = self.cases.kinds().filter(|(case, _)| case.is_unowned()).map(|(_, count)| count).sum();
     }
 
     pub fn has_changes(&self) -> bool {
@@ -234,15 +227,9 @@ impl Docket {
         if self.cases.is_mostly_empty() && !self.is_inquiring() {
             self.renumber();
         }
+        self.events.extend(self.arrivals.drain().map(|(arrival, count)| Event::Opened(arrival.into(), count)));
+        self.events.extend(self.cases.milestones.drain().map(|(reached, count)| Event::Reached(reached, count)));
         Ok(std::mem::take(&mut self.events))
-    }
-
-    pub fn backlog(&mut self) -> &Backlog {
-        self.backlog.by_state = State::ALL.map(|state| self.cases.count(state));
-        self.backlog.oldest_open = self.cases.oldest_open();
-        self.backlog.drains_behind = self.chains.falling_behind();
-        self.backlog.drains_stopped = self.steering.drains_stopped.is_some();
-        &self.backlog
     }
 
     pub fn cases(&self) -> impl Iterator<Item = Case> {

@@ -67,6 +67,10 @@ impl Docket {
     /// False if the result changes nothing.
     fn replayed(&mut self, row: Row, claim: &Claim, result: &Replayed, steps: &Steps) -> bool {
         let is_follower = self.cases.common(row).state == State::Held;
+        if matches!(result, Replayed::Failed(_)) && !is_follower {
+            let case = self.cases.view(row);
+            self.events.push(Event::FailedAgain(self.labels.segment(case.common, &case.own.business)));
+        }
         match result {
             Replayed::Deferred | Replayed::Unchecked => return false,
             Replayed::Written if claim.written => return false,

@@ -35,6 +35,13 @@ impl Docket {
         if !classifies && class.is_none() && reach.is_none() && names.iter().all(|it| it.is_none()) {
             return Err("there is nothing to assign; give `owner`, `business_owner`, `tier` or `incident`".into());
         }
+        // Or anyone could take a case out of its owner's hands, and then have it approved.
+        for case in rows.iter().map(|&row| self.cases.common(row)).filter(|it| it.triage.business_owner.is_some()) {
+            let changes = |new: &Option<Name>, old| new.is_some() && new != old;
+            if changes(tier, &case.triage.tier) || changes(business_owner, &case.triage.business_owner) {
+                self.check_business_owner(case, &asker.actor())?;
+            }
+        }
         let steps = asker.steps(None);
         for &row in rows {
             self.cases.edit(row, |case| {

@@ -8,14 +8,13 @@ use clap::Args;
 use serde::Serialize;
 
 use crate::case::plan::Sample;
-use crate::case::receipt::Receipt;
 use crate::case::select::Select;
-use crate::case::{Case, State};
 use crate::cli::output::{self, count, joined, moment, or_blank};
 use crate::cli::selection::Selection;
 use crate::cli::session::Session;
-use crate::model::{CaseId, Name, Time, word};
+use crate::model::word;
 use crate::operator::Casebook;
+use crate::operator::views::{Audited, vouched};
 
 #[derive(Args)]
 pub(in crate::cli) struct Audit {
@@ -26,65 +25,37 @@ pub(in crate::cli) struct Audit {
     selection: Selection,
 }
 
-/// One step of a case's history, with what its command said.
-#[derive(Serialize)]
-pub(super) struct Deed {
-    case: CaseId,
-    pub at: Time,
-    pub state: State,
-    pub actor: Name,
-    command: Option<Name>,
-    pub action: Option<String>,
-    plan: Option<Name>,
-    pub words: Option<String>,
-}
-
-pub(super) fn deeds(book: &Casebook<'_>, case: &Case) -> Result<Vec<Deed>> {
-    let deed = |step: &crate::case::Step| {
-        let receipt = step.command.as_ref().map(|id| book.receipt(id)).transpose()?.flatten();
-        let by_rule =
-            case.triage.loss_reason.as_deref().filter(|_| step.state == State::Closed && step.actor.contains("(rule:"));
-        Ok(Deed {
-            case: case.id.clone(),
-            at: step.at,
-            state: step.state,
-            actor: step.actor.clone(),
-            command: step.command.clone(),
-            action: receipt.as_ref().and_then(|it| it.text("type")).map(str::to_owned),
-            plan: step.plan.clone(),
-            words: receipt.as_ref().and_then(Receipt::words).or(by_rule).map(str::to_owned),
-        })
-    };
-    case.history.iter().map(|step| deed(step)).collect()
-}
-
 impl Audit {
     pub(super) fn run(self, session: &Session<'_>, book: &Casebook<'_>) -> Result<()> {
         let select = self.selection.resolve(book)?.select;
         if !(Select { since: None, until: None, ..select.clone() }).is_empty() {
             let mut rows = Rows::new(["at", "case", "state", "actor", "command", "plan", "why"], self.csv, session)?;
             book.each(&select, |case| {
-                for it in deeds(book, &case.join())? {
+                for it in book.deeds(&case.join())? {
                     let [action, plan, words] =
                         [or_blank(it.action.as_ref()), or_blank(it.plan.as_ref()), or_blank(it.words.as_ref())];
                     rows.add(
                         &it,
-                        [moment(it.at), it.case.to_string(), word(it.state), it.actor.to_string(), action, plan, words],
+                        [
+                            moment(it.at),
+                            it.case.to_string(),
+                            word(it.state),
+                            vouched(&it.actor, it.actor_verified),
+                            action,
+                            plan,
+                            words,
+                        ],
                     )?;
                 }
                 Ok(ControlFlow::Continue(()))
             })?;
             return rows.finish();
         }
-        let mut rows =
-            Rows::new(["at", "actor", "command", "plan", "cases", "status", "why", "id"], self.csv, session)?;
+        let mut rows = Rows::new(Audited::TITLES, self.csv, session)?;
         let is_within =
-            |it: &Receipt| select.since.is_none_or(|at| it.at >= at) && select.until.is_none_or(|at| it.at < at);
-        for it in book.entries::<Receipt>("command")?.into_iter().filter(is_within) {
-            let [actor, kind, plan] = ["actor", "type", "plan"].map(|field| or_blank(it.text(field)));
-            let why = or_blank(it.error.as_deref().or(it.words()));
-            let cases = or_blank(Some(it.cases).filter(|&it| it > 0));
-            rows.add(&it, [moment(it.at), actor, kind, plan, cases, word(it.status), why, it.id.to_string()])?;
+            |it: &Audited| select.since.is_none_or(|at| it.at() >= at) && select.until.is_none_or(|at| it.at() < at);
+        for it in book.audit(i64::MAX, usize::MAX)?.into_values().filter(is_within) {
+            rows.add(&it, it.cells())?;
         }
         rows.finish()
     }

@@ -1,29 +1,22 @@
 //! `inquest cases export`
 
-use std::fmt;
 use std::fs::{DirBuilder, File};
 use std::io::Write;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::{Args, ValueEnum};
 use serde::Serialize;
 
 use crate::case::Case;
 use crate::case::errand::Exhibit;
-use crate::case::mask::mask;
-use crate::cli::Usage;
 use crate::cli::output::{self, or_blank};
 use crate::cli::selection::Selection;
-use crate::model::business::{Field, Values};
-use crate::model::envelope::Imported;
-use crate::model::{Record, word};
-use crate::operator::{Casebook, listed};
-use crate::payload::Shape;
-use crate::topology::Topology;
-use crate::worker::evidence::Found;
+use crate::cli::session::Session;
+use crate::model::business::Field;
+use crate::model::word;
+use crate::operator::{Casebook, Disclosed, Reading, Usage, listed};
 
 #[derive(Args)]
 pub(in crate::cli) struct Export {
@@ -38,6 +31,9 @@ pub(in crate::cli) struct Export {
     /// Export the repair that a replay would send, where there is one
     #[arg(long)]
     repaired: bool,
+    /// Why, for the record
+    #[arg(long)]
+    reason: Option<String>,
     /// Export no more than this
     #[arg(long, short = 'n')]
     limit: Option<usize>,
@@ -55,98 +51,6 @@ enum Format {
     Raw,
 }
 
-/// Bytes, as text where they are UTF-8.
-#[derive(Serialize)]
-#[serde(untagged)]
-pub(super) enum Content {
-    Null,
-    Text(String),
-    Binary { base64: String },
-}
-
-#[derive(Serialize)]
-pub(super) struct Header {
-    pub name: Content,
-    pub value: Content,
-}
-
-/// What the evidence adds to a case.
-#[derive(Serialize)]
-pub(super) struct Disclosed {
-    pub key: Content,
-    pub value: Content,
-    /// These two are as their schemas read them.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub decoded_key: Option<serde_json::Value>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub decoded_value: Option<serde_json::Value>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub imported: Option<Box<Imported>>,
-    pub headers: Vec<Header>,
-    timestamp: i64,
-    pub business: Values,
-    pub message: Option<String>,
-    pub exception: Option<String>,
-    pub stack: Option<String>,
-    /// For a repair, the fields that differ from the original.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    changed: Option<Vec<String>>,
-    #[serde(skip)]
-    bytes: Record,
-}
-
-impl Disclosed {
-    pub fn new(found: Found, topology: &Topology, is_masked: bool) -> Option<Self> {
-        let (record, context, payload) = (found.record?, &topology.business, &topology.payload);
-        let mut business = topology.business_of(&record);
-        business.retain(|&field, _| !is_masked || context.is_public(field));
-        let (record, envelope) =
-            if is_masked { (mask(&record, context, payload), None) } else { (record, found.envelope) };
-        let decoded = (payload.is_encoded() && !is_masked).then(|| payload.document(&record, Shape::Written));
-        let (failure, repair, imported) = envelope.map(|it| (it.failure, it.repair, it.imported)).unwrap_or_default();
-        let (message, exception, stack) =
-            failure.map(|it| (Some(it.fault.message), it.fault.exception, it.fault.stack)).unwrap_or_default();
-        Some(Self {
-            decoded_key: payload.key(&record).filter(|_| !is_masked),
-            decoded_value: decoded.filter(|it| !it.is_null()),
-            imported,
-            key: Content::of(record.key.as_deref()),
-            value: Content::of(record.value.as_deref()),
-            headers: record
-                .headers
-                .iter()
-                .map(|(name, it)| Header { name: Content::of(Some(name)), value: Content::of(it) })
-                .collect(),
-            timestamp: record.timestamp,
-            business,
-            message,
-            exception,
-            stack,
-            changed: repair.map(|it| it.changed),
-            bytes: record,
-        })
-    }
-}
-
-impl Content {
-    fn of(bytes: Option<&[u8]>) -> Self {
-        bytes.map_or(Self::Null, |bytes| match str::from_utf8(bytes) {
-            Ok(text) => Self::Text(text.into()),
-            Err(_) => Self::Binary { base64: BASE64_STANDARD.encode(bytes) },
-        })
-    }
-}
-
-impl fmt::Display for Content {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Null => Ok(()),
-            Self::Text(text) => f.write_str(text),
-            Self::Binary { base64 } => write!(f, "base64:{base64}"),
-        }
-    }
-}
-
 #[derive(Serialize)]
 struct Line<'a> {
     #[serde(flatten)]
@@ -156,19 +60,22 @@ struct Line<'a> {
 }
 
 impl Export {
-    pub(super) fn run(self, book: &Casebook<'_>) -> Result<()> {
+    pub(super) fn run(self, session: &Session<'_>, book: &Casebook<'_>) -> Result<()> {
         if self.to.is_some() && self.format != Format::Raw {
             bail!(Usage("--to is for --format raw; the other formats go to standard output".into()));
         }
-        let (select, topology) = (self.selection.resolve(book)?.unresolved_by_default(), &book.operator.topology);
+        let (chosen, topology) = (self.selection.resolve(book)?.unresolved_by_default(), &book.operator.topology);
+        let reading =
+            Reading { purpose: "export", reason: self.reason.as_deref(), limit: self.limit, masked: self.masked };
+        let (mut inquirer, select) = (book.open_evidence(&chosen, session.sender()?, reading)?, chosen.select);
         let most = self.limit.unwrap_or(usize::MAX);
-        let total = book.groups(&select, |_| (), |_| ())?.values().map(|it| it.count).sum::<u64>().min(most as u64);
+        let total = book.total(&select)?.count.min(most as u64);
         let fields: Vec<_> = Field::NAMED.iter().map(|it| it.0).filter(|&it| topology.business.has(it)).collect();
         let (mut out, mut csv) = (output::buffered(), csv::Writer::from_writer(output::buffered()));
         if self.format == Format::Csv {
             output::csv_row(&mut csv, COLUMNS.into_iter().chain(fields.iter().map(|it| it.name())))?;
         }
-        let (mut inquirer, bar, mut done, mut lost) = (book.inquirer()?, output::Bar::new("exporting"), 0, Vec::new());
+        let (bar, mut done, mut lost) = (output::Bar::new("exporting"), 0, Vec::new());
         book.in_batches(&select, most, |cases| {
             let exhibit = if self.repaired { Exhibit::current } else { Exhibit::original };
             for (case, found) in cases.iter().zip(Casebook::evidence(&mut inquirer, cases, exhibit)?) {

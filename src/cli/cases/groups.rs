@@ -7,8 +7,7 @@ use clap::Args;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::list::due;
-use crate::case::tally::{ByCause, Group};
+use crate::case::tally::Group;
 use crate::cli::output::{self, count, joined, or_blank, relative, words};
 use crate::cli::selection::{self, Selection};
 use crate::cli::session::Session;
@@ -16,6 +15,9 @@ use crate::model::business::Field;
 use crate::model::time::Period;
 use crate::model::{Code, Name, Time};
 use crate::operator::Casebook;
+use crate::operator::describe::due;
+use crate::operator::phrases::amounts;
+use crate::operator::views::Cause;
 
 const ROWS_FOR_PEOPLE: usize = 50;
 const PERIODS: usize = 14;
@@ -44,24 +46,22 @@ struct Row {
 
 impl Groups {
     pub(super) fn run(self, session: &Session<'_>, book: &Casebook<'_>) -> Result<()> {
-        let select = self.selection.resolve(book)?.unresolved_by_default();
+        let select = self.selection.resolve(book)?.unresolved_by_default().select;
         let mut rows: Vec<_> = match self.by {
-            None => (book.groups(&select, ByCause::of, |_| ())?.into_iter())
-                .map(|((it, ()), group)| Row {
+            None => (book.causes(&select)?.into_iter())
+                .map(|Cause { cause: it, group }| Row {
                     shared: json!(it),
                     title: [or_blank(it.code), or_blank(it.handler_version)],
                     group,
                 })
                 .collect(),
-            Some(field) => {
-                (book.groups(&select, |_| (), |own| own.business.get(field).map(|it| it.owned()))?.into_iter())
-                    .map(|(((), it), group)| Row {
-                        shared: json!({field.name(): it}),
-                        title: [or_blank(it), joined(&group.codes)],
-                        group,
-                    })
-                    .collect()
-            }
+            Some(field) => (book.groups_by_field(&select, field)?.into_iter())
+                .map(|(it, group)| Row {
+                    shared: json!({field.name(): it}),
+                    title: [or_blank(it), joined(&group.codes)],
+                    group,
+                })
+                .collect(),
         };
         rows.sort_by_key(|row| row.group.rank());
         let total = rows.len();
@@ -87,7 +87,7 @@ impl Groups {
 
 fn cells(Row { group: it, title: [a, b], .. }: &Row, now: Time) -> [String; 12] {
     let [first, last] = [it.first_seen, it.last_seen].map(|at| or_blank(at.map(|at| relative(at, now))));
-    let value = joined(it.value.iter().map(|(currency, total)| format!("{total} {currency}")));
+    let value = amounts(&it.value);
     let [failed, held, closed, uncertain] = [it.failed, it.held, it.closed, it.uncertain].map(count);
     let name = if a.is_empty() { "-".into() } else { a.clone() };
     [
@@ -135,9 +135,7 @@ impl Trends {
             |case: &crate::case::Case| case.cause.as_ref().map(|it| (it.code.clone(), it.handler_version.clone()));
         let age = |at: Time| (((book.now - at).as_millis() / self.every.0.as_millis()) as usize).min(PERIODS);
         let mut trends = BTreeMap::<_, Trend>::new();
-        for ((cause, age), group) in
-            book.groups(&self.selection.resolve(book)?.select, cause, |own| age(own.opened_at))?
-        {
+        for ((cause, age), group) in book.timeline(&self.selection.resolve(book)?.select, cause, age)? {
             let Some((code, handler_version)) = cause.clone() else { continue };
             let it = trends.entry(cause).or_insert(Trend { code: Some(code), handler_version, ..Trend::default() });
             (it.count, it.unresolved) = (it.count + group.count, it.unresolved + group.count - group.closed);

@@ -3,66 +3,23 @@
 use std::io::Write;
 use std::ops::ControlFlow;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
-use serde::Serialize;
 
-use crate::case::Case;
 use crate::case::select::Select;
-use crate::case::urgency::{Due, Next, Urgency};
 use crate::cli::output::{self, or_blank, relative, words};
 use crate::cli::selection::Selection;
 use crate::cli::session::Session;
-use crate::model::{CaseId, Time};
+use crate::model::Time;
 use crate::operator::Casebook;
+use crate::operator::describe::due;
+use crate::operator::views::Row;
 
 const ROWS_FOR_PEOPLE: usize = 50;
 
-/// A case, and what follows from it at this moment.
-#[derive(Serialize)]
-pub(super) struct Row<'a> {
-    #[serde(flatten)]
-    pub case: &'a Case,
-    pub priority: Option<u32>,
-    pub due: Option<Due>,
-    pub next: Next,
-    /// The case that has to be replayed or closed before this one can go.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub blocked_by: Option<&'a CaseId>,
-}
-
-impl<'a> Row<'a> {
-    pub fn new(case: &'a Case, urgency: &Urgency<'_>) -> Self {
-        let due = urgency.due(case, case.opened_at, case.business.deadline());
-        Self { case, priority: urgency.priority(case, case.opened_at), due, next: Next::of(case), blocked_by: None }
-    }
-
-    pub fn remark(&self) -> String {
-        let case = self.case;
-        match (case.outcome, self.blocked_by, &case.claim) {
-            (Some(outcome), ..) => words(outcome),
-            (_, Some(head), _) => format!("waits behind {head}"),
-            (_, _, Some(claim)) => {
-                claim.plan.as_ref().map_or("draining".into(), |plan| format!("on its way, under plan {plan}"))
-            }
-            _ if case.is_settled() => "delivered, and awaits verification".into(),
-            _ if case.awaits_review() => "its repair awaits review".into(),
-            _ if case.overtaken => "overtaken by a newer record".into(),
-            _ if case.refusal.is_some() => format!("left out: {}", words(case.refusal)),
-            _ if case.is_uncertain() => "got no answer, so it may have had its effect".into(),
-            _ if case.blocks_its_key() => "blocks its key".into(),
-            _ => String::new(),
-        }
-    }
-}
-
-pub(super) fn due(due: Option<Due>, now: Time) -> String {
-    or_blank(due.map(|it| format!("{} {}", words(it.objective), relative(it.at, now))))
-}
-
-fn table(rows: &[Row<'_>], now: Time) -> Result<()> {
-    let cells = |row: &Row<'_>| {
-        let case = row.case;
+fn table(rows: &[Row], now: Time) -> Result<()> {
+    let cells = |row: &Row| {
+        let case = &row.case;
         let version = or_blank(case.cause.as_ref().and_then(|it| it.handler_version.as_ref()));
         let (owner, opened) = (or_blank(case.triage.owner.as_ref()), relative(case.opened_at, now));
         [
@@ -90,14 +47,14 @@ pub(in crate::cli) struct List {
 
 impl List {
     pub(super) fn run(self, session: &Session<'_>, book: &Casebook<'_>) -> Result<()> {
-        let (select, urgency) = (self.selection.resolve(book)?.unresolved_by_default(), book.urgency());
+        let (select, urgency) = (self.selection.resolve(book)?.unresolved_by_default().select, book.urgency());
         let most = self.limit.unwrap_or(if session.is_json() { usize::MAX } else { ROWS_FOR_PEOPLE });
         let (mut out, mut shown, mut total) = (output::buffered(), Vec::new(), 0);
         book.each(&select, |case| {
             total += 1;
             match (total <= most, session.is_json()) {
-                (true, true) => output::json_line(&mut out, &Row::new(&case.join(), &urgency))?,
-                (true, false) => shown.push(case.join()),
+                (true, true) => output::json_line(&mut out, &Row::new(case.join(), &urgency))?,
+                (true, false) => shown.push(Row::new(case.join(), &urgency)),
                 (false, true) => return Ok(ControlFlow::Break(())),
                 (false, false) => {}
             }
@@ -105,7 +62,7 @@ impl List {
         })?;
         out.flush()?;
         if !shown.is_empty() {
-            table(&shown.iter().map(|case| Row::new(case, &urgency)).collect::<Vec<_>>(), book.now)?;
+            table(&shown, book.now)?;
         }
         match total {
             _ if session.is_json() => {}
@@ -133,21 +90,47 @@ pub(in crate::cli) struct Key {
 
 impl Key {
     pub(super) fn run(self, session: &Session<'_>, book: &Casebook<'_>) -> Result<()> {
-        let (mut select, urgency) = (Select::default(), book.urgency());
+        let mut select = Select::default();
         *match (self.hex, self.base64) {
             (true, _) => &mut select.key_hex,
             (_, true) => &mut select.key_base64,
             _ => &mut select.key,
         } = Some(self.key);
-        let cases = book.cases(&select, usize::MAX)?;
-        let blockers: Vec<_> = cases.iter().filter(|case| case.blocks_its_key()).collect();
-        let blocker = |case: &Case| blockers.iter().find(|it| case.waits_behind(it)).map(|it| &it.id);
-        let rows: Vec<_> =
-            cases.iter().map(|case| Row { blocked_by: blocker(case), ..Row::new(case, &urgency) }).collect();
+        let rows = book.chain(&select, usize::MAX)?;
         if rows.is_empty() {
             output::say("this key has no cases");
             return Ok(());
         }
         session.answer(&rows, |rows| table(rows, book.now))
     }
+}
+
+/// Their offsets are committed, so a consumer that takes the group over starts after them.
+pub(in crate::cli) fn handback(session: &Session<'_>) -> Result<()> {
+    let (book, mut unseen) = (session.casebook()?, 0);
+    let (urgency, mut out, mut shown) = (book.urgency(), output::buffered(), Vec::new());
+    book.each(&Select { unresolved: Some(true), ..Select::default() }, |case| {
+        if !case.common.is_settled() {
+            unseen += 1;
+            match session.is_json() {
+                true => output::json_line(&mut out, &Row::new(case.join(), &urgency))?,
+                false => shown.extend((shown.len() < ROWS_FOR_PEOPLE).then(|| Row::new(case.join(), &urgency))),
+            }
+        }
+        Ok(ControlFlow::Continue(()))
+    })?;
+    out.flush()?;
+    if !shown.is_empty() {
+        table(&shown, book.now)?;
+    }
+    ensure!(
+        unseen == 0,
+        "the old consumer would never see {}; replay or close them first",
+        output::counted(unseen, "record")
+    );
+    ensure!(!book.is_behind_the_evidence()?, "some dead letters have no case yet; run the controller, and ask again");
+    output::say(
+        "every committed record was delivered, or has a closed case; stop the consumers, ask once more, and start the old one",
+    );
+    Ok(())
 }

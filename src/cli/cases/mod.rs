@@ -12,6 +12,7 @@ mod show;
 use anyhow::Result;
 use clap::Subcommand;
 
+pub(super) use self::list::handback;
 use super::session::Session;
 use super::verbs::{Typed, Types};
 
@@ -67,12 +68,12 @@ pub(super) fn run(session: &Session<'_>, verb: Verb) -> Result<()> {
         Verb::Show(it) => it.run(session, book),
         Verb::Key(it) => it.run(session, book),
         Verb::Trends(it) => it.run(session, book),
-        Verb::Export(it) => it.run(book),
+        Verb::Export(it) => it.run(session, book),
         Verb::Audit(it) => it.run(session, book),
         Verb::Reconcile => audit::reconcile(session, book),
         Verb::Reproduce(it) => it.run(session, book),
-        Verb::Change(typed) => change::Change::prepare(session, book, typed.command, typed.selection.as_ref())?.apply(),
+        Verb::Change(typed) => change::apply(session, book, typed.command, typed.selection.as_ref()),
         Verb::Repair(it) => it.run(session, book),
-        Verb::Review(typed) => repair::review(session, book, typed),
+        Verb::Review(typed) => change::apply(session, book, typed.command, typed.selection.as_ref()),
     }
 }

@@ -1,21 +1,20 @@
 //! `inquest cases reproduce`
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use serde::Serialize;
 use serde_json::json;
 
-use super::change::Change;
+use super::change;
 use crate::case::errand::{Exhibit, Finding};
 use crate::case::mask::mask;
 use crate::cli::output::{self, or_blank};
-use crate::cli::selection::{Chosen, Selection};
+use crate::cli::selection::Selection;
 use crate::cli::session::Session;
 use crate::model::{CaseId, Code};
-use crate::operator::Casebook;
+use crate::operator::{Casebook, Change, Chosen, Reading};
 use crate::topology::{Handler, Url};
 
 #[derive(Args)]
@@ -38,6 +37,9 @@ pub(in crate::cli) struct Reproduce {
     /// Leave no note on the cases
     #[arg(long)]
     no_note: bool,
+    /// Why, for the record
+    #[arg(long)]
+    reason: Option<String>,
     /// Send no more than this
     #[arg(long, short = 'n', default_value_t = 10)]
     limit: usize,
@@ -57,18 +59,22 @@ struct Tried {
 /// Anywhere else has to be one of the topology's shadows.
 fn loopback(text: &str) -> Result<Url, String> {
     let url: Url = text.parse().map_err(|(problem, cure)| format!("{problem}; {cure}"))?;
-    let host = url.address().0;
-    let is_here = host == "localhost" || host.parse::<IpAddr>().is_ok_and(|it| it.is_loopback());
-    is_here.then_some(url).ok_or("evidence goes only to this machine; use 127.0.0.1, or a shadow plan".into())
+    url.is_loopback().then_some(url).ok_or("evidence goes only to this machine; use 127.0.0.1, or a shadow plan".into())
 }
 
 impl Reproduce {
     pub(super) fn run(self, session: &Session<'_>, book: &Casebook<'_>) -> Result<()> {
-        let (select, topology) = (self.selection.resolve(book)?.unresolved_by_default(), &book.operator.topology);
+        let (chosen, topology) = (self.selection.resolve(book)?.unresolved_by_default(), &book.operator.topology);
         let (format, decode) = topology.handler().map(|it| (it.format, it.decode)).unwrap_or_default();
         let build = Handler { decode, ..Handler::at(self.url.clone(), format) };
-        let (mut inquirer, mut rows) = (book.inquirer()?, Vec::new());
-        book.in_batches(&select, self.limit, |cases| {
+        let reading = Reading {
+            purpose: "reproduce",
+            reason: self.reason.as_deref(),
+            limit: Some(self.limit),
+            masked: self.masked,
+        };
+        let (mut inquirer, mut rows) = (book.open_evidence(&chosen, session.sender()?, reading)?, Vec::new());
+        book.in_batches(&chosen.select, self.limit, |cases| {
             let mut found = Casebook::evidence(&mut inquirer, cases, Exhibit::current)?;
             let records = found.iter_mut().filter_map(|it| it.record.as_mut()).filter(|_| self.masked);
             records.for_each(|record| *record = mask(record, &topology.business, &topology.payload));
@@ -100,8 +106,10 @@ impl Reproduce {
         by_result.into_iter().try_for_each(|(result, ids)| {
             let note =
                 format!("tried on a local build{}: {result}; {versions}", if self.masked { ", masked" } else { "" });
-            Change::of(session, book, json!({"type": "cases.note", "note": note}), Chosen::new(json!({"ids": ids}))?)?
-                .send()
+            change::send(
+                session,
+                &Change::new(book, json!({"type": "cases.note", "note": note}), Chosen::new(json!({"ids": ids}))?)?,
+            )
         })
     }
 }

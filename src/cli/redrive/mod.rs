@@ -1,6 +1,5 @@
 //! `inquest redrive`
 
-mod describe;
 mod watch;
 
 use std::path::PathBuf;
@@ -9,14 +8,16 @@ use anyhow::{Context, Result, bail};
 use clap::Subcommand;
 use serde_json::{Value, json};
 
-pub(super) use self::describe::standing;
 use super::output::{self, count, relative};
 use super::session::Session;
-use super::verbs::{self, Typed, Types};
+use super::verbs::{Typed, Types};
 use super::{Usage, flags, yaml_file};
 use crate::case::Plan;
+use crate::case::command::Action;
 use crate::case::receipt::LARGEST;
 use crate::model::Digest;
+use crate::operator::describe::{self, standing};
+use crate::operator::understand;
 
 #[derive(Subcommand)]
 pub(super) enum Verb {
@@ -64,7 +65,7 @@ pub(super) fn run(session: &Session<'_>, verb: Verb) -> Result<()> {
         Verb::List => list(session),
         Verb::Show { plan } => {
             let book = session.casebook()?;
-            session.answer(&[book.plan(&plan)?], |it| output::line(describe::plan(&it[0], book.now)))
+            session.answer(&[book.plan(&plan)?], |it| output::line(output::fields(describe::plan(&it[0], book.now))))
         }
         Verb::Watch { plan } => watch::follow(session, &plan),
         // These never wait for the index.
@@ -88,10 +89,12 @@ fn plan(session: &Session<'_>, file: Option<PathBuf>, typed: Typed<Planning>) ->
             "too many ids for one plan; mark them with `inquest cases assign --incident`, and select by that".into()
         ));
     }
-    session.understand(&command)?;
+    understand(&command)?;
     let is_dry_run = command["dry_run"] == true;
     let plan = session.submit(command)?.plan.context("the controller returned no plan")?;
-    session.answer(std::slice::from_ref(&plan), |it| output::line(describe::plan(&it[0], it[0].planned_at)))?;
+    session.answer(std::slice::from_ref(&plan), |it| {
+        output::line(output::fields(describe::plan(&it[0], it[0].planned_at)))
+    })?;
     match is_dry_run {
         true => output::say("this was a dry run, and no case has changed"),
         false => output::say(format_args!("next, someone else runs: inquest redrive approve {}", plan.plan)),
@@ -101,7 +104,7 @@ fn plan(session: &Session<'_>, file: Option<PathBuf>, typed: Typed<Planning>) ->
 
 /// A plan's file may leave any of its fields to the flags.
 fn file_schema() -> Value {
-    let mut schema = verbs::schema("redrive.plan").clone();
+    let mut schema = Action::schema("redrive.plan").clone();
     schema["required"] = json!([]);
     schema
 }
@@ -109,7 +112,7 @@ fn file_schema() -> Value {
 fn approve(session: &Session<'_>, name: &str, digest: Option<Digest>) -> Result<()> {
     let book = session.casebook()?;
     let plan = book.plan(name)?;
-    output::say(describe::plan(&plan, book.now));
+    output::say(output::fields(describe::plan(&plan, book.now)));
     if digest.is_none() {
         session.confirm(&format!("Approve this plan, and start it on {}?", output::counted(plan.cases, "case")))?;
     }
@@ -119,8 +122,7 @@ fn approve(session: &Session<'_>, name: &str, digest: Option<Digest>) -> Result<
 
 fn list(session: &Session<'_>) -> Result<()> {
     let book = session.casebook()?;
-    let mut plans = book.entries::<Plan>("plan")?;
-    plans.sort_by(|a, b| (a.planned_at, &a.plan).cmp(&(b.planned_at, &b.plan)));
+    let plans = book.plans()?;
     let cells = |it: &Plan| {
         let [cases, delivered, failed, refused] =
             [it.cases, it.progress.delivered, it.progress.failed, it.progress.refused].map(count);

@@ -8,11 +8,11 @@ use console::Term;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use serde::Serialize;
 
-use super::describe::{progress, standing};
 use crate::case::plan::{PlanState, Progress};
 use crate::cli::output::{self, or_blank, span};
 use crate::cli::session::Session;
 use crate::model::Name;
+use crate::operator::describe::{progress, standing};
 
 const EVERY: Duration = Duration::from_secs(1);
 /// The rate is over this many looks.

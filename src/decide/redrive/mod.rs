@@ -106,7 +106,7 @@ impl Redriver {
             Entry::Release(release) => self.partial.push(Change::Release(release)),
             Entry::Steering(steering) => self.partial.push(Change::Drains(steering.drains_stopped.map(|it| it.at))),
             Entry::Removed(id) => self.partial.extend(self.tasks.contains_key(&id).then_some(Change::Case(id, None))),
-            Entry::Members(_) | Entry::MembersGone(..) | Entry::Receipt(_) | Entry::Gap(_) => {}
+            Entry::Members(_) | Entry::MembersGone(..) | Entry::Receipt(_) | Entry::Rejection(_) | Entry::Gap(_) => {}
         }
         if is_end || self.is_loading {
             for change in std::mem::take(&mut self.partial) {

@@ -1,20 +1,23 @@
 //! From settings to a [`Topology`], with the checks that span settings or reach other files.
 
+mod console;
 mod payload;
 mod recovery;
 
+use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 
+use super::access::Operators;
 use super::business::Context;
 use super::checks::Checks;
 use super::faults::{Faults, child};
 use super::rules::Rules;
 use super::settings::{self, Confidential, FloodSetting, Listener, Settings};
 use super::{
-    Destination, Flood, Handler, HandlerFormat, Ordering, Source, Surroundings, Topology, Url, Verify, kafka, tiers,
-    watch,
+    Destination, Flood, Handler, HandlerFormat, KafkaProperties, Ordering, Source, Surroundings, Topology, Url, Verify,
+    kafka, tiers, watch,
 };
 use crate::model::failure::{VerdictKind, is_plain_name, is_version};
 use crate::model::time::Period;
@@ -22,8 +25,8 @@ use crate::model::{Code, Name, Side};
 use crate::payload::Payload;
 
 pub fn topology(settings: Settings, surroundings: &dyn Surroundings, faults: &mut Faults) -> Option<Topology> {
-    let kafka = settings.kafka.map(|it| kafka::properties(it, surroundings, faults));
     let mut compiler = Compiler { surroundings, faults };
+    let kafka = settings.kafka.map(|it| compiler.kafka(it));
     let name = settings.name.and_then(|it| compiler.name("name", &it, 200));
     let source = settings.source.and_then(|it| compiler.source(it, name.as_ref()));
     let payload = settings.payload.map_or(Some((Payload::default(), None)), |it| compiler.payload(it, source.as_ref()));
@@ -49,7 +52,8 @@ pub fn topology(settings: Settings, surroundings: &dyn Surroundings, faults: &mu
     let checks = Checks::compile(settings.checks, &business, compiler.faults);
     let redrive = compiler.redrive(settings.redrive, (name.as_ref(), source.as_ref()), destination.as_ref(), &tiers);
     compiler.retention(&settings.retention);
-    compiler.listener("console.listen", settings.console);
+    let operators = Operators::compile(settings.operators, compiler.faults);
+    let console = compiler.console(settings.console, &operators);
     let metrics = compiler.listener("metrics.listen", settings.metrics);
 
     Some(Topology {
@@ -76,6 +80,8 @@ pub fn topology(settings: Settings, surroundings: &dyn Surroundings, faults: &mu
         rules,
         retention: settings.retention,
         redact_headers: settings.evidence.redact_headers.iter().map(|it| it.to_lowercase().into()).collect(),
+        operators,
+        console,
         create_topics: settings.topics.create,
         metrics: metrics.unwrap_or((Ipv4Addr::UNSPECIFIED, 9464).into()),
     })
@@ -87,6 +93,19 @@ struct Compiler<'a> {
 }
 
 impl Compiler<'_> {
+    fn kafka(&mut self, written: BTreeMap<String, Confidential>) -> KafkaProperties {
+        let mut properties = BTreeMap::new();
+        for (name, value) in written {
+            let Some(mut value) = self.confidential(&child("kafka", &name), &value) else { continue };
+            // The client reads these files itself. `probe` asks it for the system's authorities.
+            if name.ends_with(".location") && value != "probe" {
+                value = self.surroundings.locate_secret(&value);
+            }
+            properties.insert(name, value);
+        }
+        kafka::properties(properties, self.surroundings, self.faults)
+    }
+
     fn source(&mut self, source: settings::Source, name: Option<&Name>) -> Option<Source> {
         let mut topics: Vec<Name> = Vec::new();
         for (index, topic) in source.topics?.iter().enumerate() {
@@ -267,7 +286,7 @@ impl Compiler<'_> {
     }
 
     fn secret(&mut self, setting: &str, path: &str) -> Option<String> {
-        self.surroundings.note_secret(path);
+        self.surroundings.locate_secret(path);
         self.read(setting, path)
     }
 

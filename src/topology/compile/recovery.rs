@@ -98,6 +98,13 @@ impl Compiler<'_> {
         if named.is_empty() || named.iter().any(|name| !tiers.iter().any(|it| *it.name == **name)) {
             self.faults.add(&child(at, "tiers"), "a tier is missing or unknown", "name at least one of `tiers`");
         }
+        if tiers.iter().any(|it| it.business_approval && named.iter().any(|name| *it.name == **name)) {
+            self.faults.add(
+                &child(at, "tiers"),
+                "one of them needs its business owner's approval",
+                "leave that tier out",
+            );
+        }
         Some(Policy {
             name: name.into(),
             classes,

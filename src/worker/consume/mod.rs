@@ -15,6 +15,7 @@ use super::{Fatal, Setbacks, Shared, random};
 use crate::http::Caller;
 use crate::kafka::Group;
 use crate::model::status::Pause;
+use crate::telemetry::Clock;
 
 const ROLE: &str = "consumer";
 
@@ -30,6 +31,9 @@ pub fn run(shared: &Shared) -> Result<()> {
     let active = shared.metrics.active.with_label_values(&[ROLE]);
     let (mut setbacks, mut member, mut has_failed) = (Setbacks::new(ROLE), None, false);
 
+    if let Some(caller) = &caller {
+        await_handler(shared, || runtime.block_on(caller.is_up(Clock::start().now())));
+    }
     while !shared.stop.is_requested() {
         let mut serve = || -> Result<()> {
             // A member that has met an error is replaced. One whose work failed stays, and spares the others a rebalance.
@@ -47,11 +51,11 @@ pub fn run(shared: &Shared) -> Result<()> {
             }
             let start = load::start(shared, group, &mut writer, &partitions, membership, has_failed)?;
             has_failed = false;
-            active.set(1);
+            active.set(1.0);
             runtime.block_on(tenure::serve(shared, group, &mut writer, caller.as_ref(), start))
         };
         let result = serve();
-        active.set(0);
+        active.set(0.0);
         if let Err(error) = result {
             has_failed |= !error.is::<super::Interrupted>();
             if error.is::<GroupFailed>() {
@@ -61,6 +65,19 @@ pub fn run(shared: &Shared) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// A sidecar starts before its application. Taking partitions then would stall them, while other replicas could go on.
+fn await_handler(shared: &Shared, is_up: impl Fn() -> bool) {
+    let group = &shared.site.topology.source.group;
+    let others_work = || shared.cluster.members(group).is_ok_and(|it| !it.hosts.is_empty());
+    let should_wait = || !shared.stop.is_requested() && others_work() && !is_up();
+    if should_wait() {
+        tracing::info!("waiting for the handler before joining the group, whose other members go on");
+        while should_wait() {
+            shared.stop.wait(Duration::from_millis(200));
+        }
+    }
 }
 
 /// The group's own client has failed, and must be made again.

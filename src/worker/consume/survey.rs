@@ -9,10 +9,13 @@ use crate::decide::consume::Engine;
 use crate::kafka::TopicInfo;
 use crate::model::status::{Flow, Pause};
 use crate::model::{Partition, Time};
+use crate::telemetry::NO_LABELS;
 use crate::worker::{Shared, Stop, topics};
 
 const INTERVAL: Duration = Duration::from_secs(2);
 
+/// Retention is looked up that seldom.
+const ROUNDS_A_MINUTE: u64 = 60 / INTERVAL.as_secs();
 const WARNING_INTERVAL: Duration = Duration::from_secs(600);
 
 struct Finding {
@@ -49,7 +52,7 @@ impl<'a> Survey<'a> {
                 // The consumer meets any outage itself, and reports it.
                 if let Ok(topics) = cluster.topics(sources) {
                     let retention = round
-                        .is_multiple_of(30)
+                        .is_multiple_of(ROUNDS_A_MINUTE)
                         .then(|| topics::limit(&cluster, sources, "retention.ms").ok())
                         .flatten();
                     let _ =
@@ -93,7 +96,7 @@ impl<'a> Survey<'a> {
             metrics.stalled_seconds.with_label_values(&labels).set((now - *since).as_secs_f64());
             self.ends
                 .get(index)
-                .inspect(|&end| metrics.lag.with_label_values(&labels).set((end - lane.position).max(0)));
+                .inspect(|&end| metrics.lag.with_label_values(&labels).set((end - lane.position).max(0) as f64));
             keys += lane.keys;
             let mut limits = self.shared.site.topology.source.topics.iter().zip(&self.retention);
             let limit = limits.find(|it| *it.0 == lane.partition.topic).and_then(|it| *it.1).map(Duration::from_millis);
@@ -105,7 +108,7 @@ impl<'a> Survey<'a> {
                 }
             }
         }
-        metrics.tracked_keys.with_label_values::<&str>(&[]).set(keys as i64);
+        metrics.tracked_keys.with_label_values(NO_LABELS).set(keys as f64);
         metrics.paused(&self.seen.iter().filter_map(|it| it.2).collect::<Vec<_>>());
         Ok(has_grown)
     }

@@ -78,6 +78,7 @@ impl Pipeline {
             "ordering": "check",
             "flood": "off",
             "metrics": {"listen": "127.0.0.1:0"},
+            "console": {"listen": "127.0.0.1:0"},
         });
         let group = broker.client().set("group.id", &name).set("isolation.level", "read_uncommitted").create().unwrap();
         let (app, topology, processes) = (Application::new(), topology.into(), Mutex::default());

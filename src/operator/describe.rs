@@ -1,16 +1,20 @@
-//! A plan in words. It is what an approver reads, so it has every term.
+//! Plans and cases in words. A plan's are what an approver reads, so they have every term.
 
 use std::time::Duration;
 
 use indicatif::HumanBytes;
 
-use crate::case::Plan;
+use super::Disclosed;
+use super::phrases::{count, counted, joined, moment, or_blank, relative, span, words};
+use super::views::Row;
 use crate::case::plan::{AfterCanary, PlanState, Sample, Stale, Stop, Terms};
-use crate::cli::output::{self, count, counted, joined, or_blank, relative, span, words};
+use crate::case::urgency::Due;
+use crate::case::{Case, Plan};
 use crate::model::Time;
+use crate::model::failure::capped;
 use crate::model::report::Refusal;
 
-pub(in crate::cli) fn standing(plan: &Plan) -> String {
+pub fn standing(plan: &Plan) -> String {
     match (plan.state, &plan.paused_because) {
         (state, Some(why)) => format!("{}: {why}", words(state)),
         (PlanState::Running, _) if plan.progress.canary_left > 0 => "running its canary".into(),
@@ -22,7 +26,7 @@ pub(in crate::cli) fn standing(plan: &Plan) -> String {
     }
 }
 
-pub(super) fn progress(plan: &Plan) -> String {
+pub fn progress(plan: &Plan) -> String {
     let it = plan.progress;
     let counts = [
         (it.delivered, if plan.is_shadow() { "passed" } else { "delivered" }),
@@ -35,7 +39,8 @@ pub(super) fn progress(plan: &Plan) -> String {
     joined(counts.iter().filter(|it| it.0 > 0).map(|(number, what)| format!("{} {what}", count(*number))))
 }
 
-pub(super) fn plan(plan: &Plan, now: Time) -> String {
+/// Labels and their values, some of which may be empty.
+pub fn plan(plan: &Plan, now: Time) -> Vec<(&'static str, String)> {
     let (terms, size) = (&plan.terms, plan.size);
     let followers = (size.followers > 0).then(|| format!(" and {}", counted(size.followers, "held follower")));
     let arrivals =
@@ -48,7 +53,7 @@ pub(super) fn plan(plan: &Plan, now: Time) -> String {
         format!("{code}: {} passed{}", it.passed, failed.collect::<String>())
     });
     let is_live = matches!(plan.state, PlanState::Planned | PlanState::Running | PlanState::Paused);
-    output::fields([
+    vec![
         ("plan", plan.plan.to_string()),
         ("state", standing(plan)),
         ("progress", progress(plan)),
@@ -89,7 +94,7 @@ pub(super) fn plan(plan: &Plan, now: Time) -> String {
         ("approved", or_blank(plan.approval.as_ref().map(|it| format!("by {} {}", it.approver, relative(it.at, now))))),
         ("expires", or_blank(is_live.then(|| relative(plan.expires_at, now)))),
         ("digest", plan.digest.to_string()),
-    ])
+    ]
 }
 
 fn examples(sample: &Sample) -> String {
@@ -139,4 +144,95 @@ fn reason(why: Refusal) -> String {
         }
     };
     format!("{} ({gloss})", words(why))
+}
+
+pub fn case(row: &Row, now: Time) -> Vec<(String, String)> {
+    let case @ Case { triage, .. } = &row.case;
+    let cause = case.cause.as_ref().map(|it| {
+        let version = or_blank(it.handler_version.as_ref().map(|it| format!(", on {it}")));
+        format!("{} at {}{version}", it.code, words(it.stage))
+    });
+    let reported = case.cause.iter().flat_map(|it| &it.effects).map(|it| format!("{it} (the handler)"));
+    let unnamed =
+        case.cause.as_ref().filter(|it| it.partial && it.effects.is_empty()).map(|_| "see the evidence".to_owned());
+    let effects = reported.chain(unnamed).chain(case.effects.iter().map(|it| format!("{} ({})", it.effect, it.actor)));
+    let flags = [
+        (case.legal_hold, "under a legal hold"),
+        (case.erased, "erased"),
+        (case.origin.unknown, "origin unknown"),
+        (case.origin.redacted, "credentials removed"),
+    ];
+    let own = [
+        ("case", case.id.to_string()),
+        ("state", joined([words(case.state), row.remark()].iter().filter(|it| !it.is_empty()))),
+        ("failure", or_blank(cause)),
+        ("held behind", or_blank(case.behind.as_ref().map(|it| &it.code))),
+        ("class", words(case.class())),
+        ("dependency", or_blank(case.cause.as_ref().and_then(|it| it.dependency.as_ref()))),
+        ("reach", words(triage.reach)),
+        ("opened", format!("{}, {}", moment(case.opened_at), relative(case.opened_at, now))),
+        ("owner", or_blank(triage.owner.as_ref())),
+        ("business owner", or_blank(triage.business_owner.as_ref())),
+        (
+            "tier",
+            or_blank(
+                triage
+                    .tier
+                    .as_ref()
+                    .map(|it| format!("{it}{}", or_blank(row.priority.map(|it| format!(", priority {it}"))))),
+            ),
+        ),
+        ("due", due(row.due, now)),
+        ("next", words(row.next)),
+        ("incident", or_blank(triage.incident.as_ref())),
+        ("prevention", or_blank(triage.prevention.as_ref())),
+        ("effects", joined(effects)),
+        ("retention label", or_blank(triage.labels.retention_label.as_ref())),
+        ("recoverability", words(triage.labels.recoverability)),
+        ("fallback", or_blank(triage.labels.fallback.as_ref())),
+        ("evidence", joined(flags.iter().filter(|it| it.0).map(|it| it.1))),
+        ("sha256", case.origin.payload_sha256.to_string()),
+    ];
+    let business = case.business.iter().map(|(field, shown)| (words(field), shown.to_string()));
+    let repairs = case.repairs.iter().map(|it| {
+        let review = it
+            .review
+            .as_ref()
+            .map(|it| format!("{} by {}", if it.accepted { "accepted" } else { "withdrawn" }, it.reviewer));
+        let (made, review) = (&it.transform, review.unwrap_or("awaits review".into()));
+        let text = format!(
+            "{} {} by {}, {review}: {}\nsha256 {}",
+            made.name, made.version, it.author, it.reason, it.payload_sha256
+        );
+        (format!("repair {}", it.number), text)
+    });
+    own.into_iter().map(|(label, value)| (label.to_owned(), value)).chain(business).chain(repairs).collect()
+}
+
+pub fn evidence(it: &Disclosed, case: &Case) -> Vec<(String, String)> {
+    const VALUE_SHOWN: usize = 4000;
+    let own = [
+        ("key", it.decoded_key.as_ref().map_or_else(|| it.key.to_string(), ToString::to_string)),
+        (
+            "value",
+            capped(it.decoded_value.as_ref().map_or_else(|| it.value.to_string(), ToString::to_string), VALUE_SHOWN),
+        ),
+        ("imported from", or_blank(it.imported.as_ref().map(|it| &it.from))),
+        ("message", or_blank(it.message.as_ref())),
+    ];
+    let headers = it.headers.iter().map(|it| (format!("header {}", it.name), it.value.to_string()));
+    let restricted = it.business.iter().filter(|(field, _)| case.business.public(**field).is_none());
+    let business = restricted.map(|(field, text)| (format!("{} is", words(field)), text.clone()));
+    let trace =
+        [("exception", &it.exception), ("stack", &it.stack)].map(|(label, text)| (label, or_blank(text.as_ref())));
+    own.into_iter()
+        .chain(trace)
+        .map(|(label, value)| (label.to_owned(), value))
+        .chain(headers)
+        .chain(business)
+        .collect()
+}
+
+pub fn due(due: Option<Due>, now: Time) -> String {
+    or_blank(due.map(|it| format!("{} {}", words(it.objective), relative(it.at, now))))
 }
