@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
+use inquest::telemetry::Metrics;
 use inquest::{case, model, protocol, topology};
 use schemars::schema_for;
 
@@ -38,6 +39,41 @@ fn the_schemas_are_current() {
             "run UPDATE_SCHEMAS=1 cargo test --test published"
         );
     }
+}
+
+#[test]
+fn the_page_of_metrics_lists_every_series() {
+    let (metrics, page) = (Metrics::new("any").unwrap(), include_str!("../docs/metrics.md"));
+    let row =
+        |(name, labels, meaning): &(&str, Vec<&str>, &str)| format!("| `{name}` | {} | {meaning} |", labels.join(", "));
+    let rows = Vec::from_iter(metrics.listed().iter().map(row));
+    assert!(page.lines().filter(|it| it.starts_with("| `")).eq(&rows), "its table has to be:\n{}", rows.join("\n"));
+}
+
+#[test]
+fn a_new_topology_passes_the_check_and_has_its_topics_and_rights_printed() {
+    let folder = tempfile::tempdir().unwrap();
+    let run = |line: &str| {
+        let done =
+            Command::new(env!("CARGO_BIN_EXE_inquest")).args(line.split(' ')).current_dir(&folder).output().unwrap();
+        String::from_utf8(if done.status.success() { done.stdout } else { done.stderr }).unwrap()
+    };
+    assert!(run("init orders --name billing").starts_with("wrote billing.yaml"));
+    assert!(run("init refunds --name billing").contains("cannot create billing.yaml"));
+    assert!(!run("check billing.yaml").contains("error"));
+    assert!(run("topics billing.yaml").contains("--topic billing.dlq --partitions 6 --replication-factor 3"));
+    let user: serde_json::Value =
+        serde_saphyr::from_str(&run("acls billing.yaml --role viewer --format strimzi")).unwrap();
+    let rights = user["spec"]["authorization"]["acls"].to_string();
+    assert!(
+        rights.contains("billing.cases") && !rights.contains("billing.dlq") && !rights.contains("Write"),
+        "{rights}"
+    );
+    let may_write_the_source = |flags| {
+        run(&format!("acls billing.yaml{flags}")).lines().any(|it| it.contains("Write") && it.ends_with("'orders'"))
+    };
+    assert_eq!(["", " --replay-to-source"].map(may_write_the_source), [false, true]);
+    assert!(run("man").contains(".TH inquest"));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use rdkafka::bindings as rd;
@@ -13,6 +13,8 @@ use super::{Config, Error, Result, message};
 use crate::model::{Name, Partition, Record};
 
 const BATCH: usize = 512;
+/// Longer than Kafka takes to abort the transaction of a process that was killed.
+const SUSPICIOUS_WAIT: Duration = Duration::from_secs(25);
 
 /// How long the broker holds a fetch that has nothing to return. The end of a log shows only after that.
 #[derive(Clone, Copy, Debug)]
@@ -236,8 +238,19 @@ impl Reader {
         mut go_on: impl FnMut() -> Result<(), E>,
         mut take: impl FnMut(usize, Record) -> Result<(), E>,
     ) -> Result<(), E> {
-        while ends.iter().any(|&(slot, end)| self.position(slot) < end) {
+        let mut standing = (0, Instant::now());
+        while let Some(&(behind, _)) = ends.iter().find(|&&(slot, end)| self.position(slot) < end) {
             go_on()?;
+            let reached = ends.iter().map(|&(slot, _)| self.position(slot)).sum();
+            if reached != standing.0 {
+                standing = (reached, Instant::now());
+            } else if standing.1.elapsed() > SUSPICIOUS_WAIT {
+                standing.1 = Instant::now();
+                tracing::warn!(
+                    partition = %self.slots[behind].partition,
+                    "waiting behind an open transaction, or for a broker; if it lasts, run `kafka-transactions find-hanging`"
+                );
+            }
             self.poll(Duration::from_millis(50), |slot, fetched| match fetched {
                 Fetched::Record(record) => take(slot, record),
                 Fetched::End(_) => Ok(()),

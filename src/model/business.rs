@@ -25,7 +25,7 @@ pub enum Field {
     Amount,
     Currency,
     Deadline,
-    /// A key that has a schema, as its value.
+    // A key that has a schema, as its value. A doc comment here would take the filters out of the commands' schema.
     DecodedKey,
 }
 

@@ -235,7 +235,7 @@ fn close(it: &mut Incident) {
     it.step(22, &[&format!("{} cases changed", it.accounts - 12)]);
     it.step(23, &[r"\+ open +0", "keys held +0", "adds up +yes"]);
     it.step(24, &[]);
-    assert!(it.lines("audit.csv").iter().any(|line| line.contains("treasury-lead,redrive.approve,v42")));
+    assert!(it.lines("audit.csv").iter().any(|line| line.contains("treasury-lead (unverified),redrive.approve,v42")));
     assert_eq!(it.p.cli(&["cases", "reconcile"])[0]["evidence_checked"], 0);
 }
 

@@ -4,12 +4,16 @@
 
 mod rig;
 
+mod adoption;
+mod browser;
 mod cases;
+mod console;
 mod evidence;
 mod examples;
 mod handoff;
 mod import;
 mod incident;
+mod monitoring;
 mod order;
 mod outage;
 mod protocol;
@@ -18,6 +22,8 @@ mod recovery;
 mod redrive;
 mod registry;
 mod retention;
+mod rights;
+mod secured;
 mod source;
 mod startup;
 mod steering;

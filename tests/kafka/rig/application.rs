@@ -1,6 +1,6 @@
 //! A scriptable application for Inquest to call, which remembers every call.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -11,7 +11,7 @@ use base64::prelude::*;
 use bytes::Bytes;
 use openssl::ssl::SslAcceptor;
 
-use super::{PATIENCE, Registry, Value, free_port, json, retry, wait_for};
+use super::{Registry, Value, free_port, json, request, retry, wait_for};
 
 /// One record, as it reached the application.
 #[derive(Debug)]
@@ -102,6 +102,8 @@ pub struct Application {
     pub lookups: Mutex<Vec<String>>,
     /// While this is set, those requests get it for an answer.
     pub registry_fault: Mutex<Option<u16>>,
+    /// More paths, each with the JSON that it answers.
+    pub documents: Mutex<HashMap<&'static str, Value>>,
     listener: Mutex<Option<TcpListener>>,
     sockets: Mutex<Vec<TcpStream>>,
     judge: Mutex<Judge>,
@@ -117,6 +119,7 @@ impl Application {
             done: Mutex::default(),
             lookups: Mutex::default(),
             registry_fault: Mutex::default(),
+            documents: Mutex::default(),
             listener: Mutex::default(),
             sockets: Mutex::default(),
             judge: judge.into(),
@@ -235,7 +238,7 @@ impl Application {
                 "/probe" => self.probe(&serde_json::from_slice(&body)?),
                 "/health" => Answer::Status(200),
                 _ if path.starts_with("/apis/") => self.pass_to_registry(path, headers),
-                _ => Answer::Status(404),
+                _ => self.documents.lock().unwrap().get(path).map_or(404.into(), |it| Answer::Json(200, it.clone())),
             };
             self.send(answer, stream.get_mut())?;
         }
@@ -314,40 +317,4 @@ impl Answer {
             Self::Never | Self::Crash => 0,
         }
     }
-}
-
-#[derive(Debug)]
-pub struct Response {
-    pub status: u16,
-    /// In lower case.
-    pub head: String,
-    pub body: String,
-}
-
-impl Response {
-    pub fn json(&self) -> Value {
-        serde_json::from_str(&self.body).unwrap_or_else(|_| panic!("{self:?}"))
-    }
-}
-
-/// `line` is like `GET /metrics`.
-pub fn request(address: &str, line: &str, headers: &[(&str, &str)], body: &str) -> Response {
-    let mut socket = TcpStream::connect(address).unwrap();
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
-    let host = (!headers.iter().any(|it| it.0 == "host")).then_some(("host", address));
-    let headers: String = headers.iter().chain(&host).map(|(name, value)| format!("{name}: {value}\r\n")).collect();
-    // A server may answer, and close, before it has read all of a body that it refuses.
-    let _ = write!(socket, "{line} HTTP/1.0\r\n{headers}content-length: {}\r\n\r\n{body}", body.len());
-    let mut response = Vec::new();
-    let _ = socket.read_to_end(&mut response);
-    let response = String::from_utf8_lossy(&response);
-    let (head, body) = response.split_once("\r\n\r\n").unwrap();
-    Response { status: head[9..12].parse().unwrap(), head: head.to_lowercase(), body: body.to_owned() }
-}
-
-/// The body of a successful GET.
-pub fn get(address: &str, path: &str) -> String {
-    let response = request(address, &format!("GET {path}"), &[], "");
-    assert_eq!(response.status, 200, "{response:?}");
-    response.body
 }

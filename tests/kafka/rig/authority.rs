@@ -1,5 +1,7 @@
 //! A private certificate authority, and the certificates that it issues.
 
+use base64::prelude::*;
+use jsonwebtoken::{Algorithm, EncodingKey, Header};
 use openssl::asn1::Asn1Time;
 use openssl::bn::BigNum;
 use openssl::ec::{EcGroup, EcKey};
@@ -9,6 +11,8 @@ use openssl::pkey::{PKey, Private};
 use openssl::ssl::{SslAcceptor, SslAcceptorBuilder, SslMethod};
 use openssl::x509::extension::{BasicConstraints, SubjectAlternativeName};
 use openssl::x509::{X509, X509Name};
+
+use super::{Value, json};
 
 /// A certificate with its key. One from [`Self::new`] can issue others.
 pub struct Authority {
@@ -32,6 +36,19 @@ impl Authority {
 
     pub fn key_pem(&self) -> String {
         String::from_utf8(self.key.private_key_to_pem_pkcs8().unwrap()).unwrap()
+    }
+
+    /// Its public key, as an issuer of tokens publishes it.
+    pub fn key_set(&self) -> Value {
+        let der = self.key.public_key_to_der().unwrap();
+        let [x, y] = [64, 32].map(|back| BASE64_URL_SAFE_NO_PAD.encode(&der[der.len() - back..][..32]));
+        json!({"keys": [{"kty": "EC", "crv": "P-256", "alg": "ES256", "use": "sig", "kid": "one", "x": x, "y": y}]})
+    }
+
+    pub fn token(&self, claims: &Value) -> String {
+        let key = EncodingKey::from_ec_der(&self.key.private_key_to_pkcs8().unwrap());
+        jsonwebtoken::encode(&Header { kid: Some("one".into()), ..Header::new(Algorithm::ES256) }, claims, &key)
+            .unwrap()
     }
 
     pub fn acceptor(&self) -> SslAcceptorBuilder {

@@ -79,19 +79,23 @@ impl Broker {
     pub fn shared() -> Arc<Self> {
         static SHARED: LazyLock<Result<Arc<Broker>, String>> = LazyLock::new(|| match std::env::var("KAFKA_BROKERS") {
             Ok(address) => Ok(Broker::connect(address, None)),
-            Err(_) => Broker::launch(&[]),
+            Err(_) => Broker::launch(free_port(), &[], ""),
         });
         SHARED.clone().unwrap_or_else(|why| panic!("{why}"))
     }
 
     /// For a test that disturbs its broker, or needs other properties.
     pub fn private(properties: &[&str]) -> Arc<Self> {
-        Self::launch(properties).unwrap_or_else(|why| panic!("{why}"))
+        Self::private_at(free_port(), properties, "")
     }
 
-    fn launch(properties: &[&str]) -> Result<Arc<Self>, String> {
-        let (data, port) = (folder(), free_port());
-        let mut command = program("scripts/kafka/broker");
+    pub fn private_at(port: u16, properties: &[&str], java_options: &str) -> Arc<Self> {
+        Self::launch(port, properties, java_options).unwrap_or_else(|why| panic!("{why}"))
+    }
+
+    fn launch(port: u16, properties: &[&str], java_options: &str) -> Result<Arc<Self>, String> {
+        let (data, mut command) = (folder(), program("scripts/kafka/broker"));
+        command.env("JDK_JAVA_OPTIONS", java_options);
         command.arg(data.path()).arg(port.to_string()).args(properties);
         let address = format!("127.0.0.1:{port}");
         let process = boot(&mut command, &address)?;

@@ -3,6 +3,9 @@
 mod application;
 mod authority;
 mod broker;
+mod browser;
+mod http;
+mod people;
 mod pipeline;
 mod process;
 mod registry;
@@ -11,11 +14,14 @@ mod traffic;
 use std::fmt::Display;
 use std::time::{Duration, Instant};
 
-pub use application::{Answer, Application, Response, get, request};
+pub use self::http::{Response, encoded, get, request};
+pub use application::{Answer, Application};
 pub use authority::Authority;
 pub use broker::{Broker, Record};
+pub use browser::Browser;
+pub use people::{ALL_RIGHTS, Visitor};
 pub use pipeline::Pipeline;
-pub use process::{Process, free_port, program};
+pub use process::{Process, folder, free_port, program};
 pub use registry::Registry;
 pub use serde_json::{Value, json};
 pub use traffic::Traffic;

@@ -36,7 +36,11 @@ pub struct DeadLetter {
 impl Pipeline {
     /// Calls `app` once for each record.
     pub fn sidecar(partitions: i32) -> Self {
-        let pipeline = Self::new(Broker::shared(), partitions);
+        Self::sidecar_on(Broker::shared(), partitions)
+    }
+
+    pub fn sidecar_on(broker: Arc<Broker>, partitions: i32) -> Self {
+        let pipeline = Self::new(broker, partitions);
         let handler = json!({"url": pipeline.app.url("record"), "concurrency": 16, "version": "v1"});
         pipeline.with(json!({"handler": handler, "retry": {"attempts": 3, "backoff": "50ms", "max_backoff": "300ms"}}))
     }
@@ -106,6 +110,13 @@ impl Pipeline {
         self.write("topology.yaml", format!("{topology:#}"));
     }
 
+    /// Writes a copy of the topology, with a merge patch applied.
+    pub fn vary(&self, file: &str, settings: Value) {
+        let mut topology = self.topology.lock().unwrap().clone();
+        merge(&mut topology, settings);
+        self.write(file, format!("{topology:#}"));
+    }
+
     pub fn in_format(self, format: &str) -> Self {
         let url = self.app.url(format);
         self.with(json!({"handler": {"url": url, "format": format}}))
@@ -138,6 +149,11 @@ impl Pipeline {
 impl Pipeline {
     pub fn stop(&self) {
         self.processes.lock().unwrap().iter().filter(|it| it.is_running()).for_each(|it| it.terminate());
+    }
+
+    /// The one that was started last.
+    pub fn process(&self) -> Arc<Process> {
+        self.processes.lock().unwrap().last().unwrap().clone()
     }
 
     pub fn start(&self) -> Arc<Process> {
@@ -424,7 +440,7 @@ impl Drop for Pipeline {
     }
 }
 
-fn merge(target: &mut Value, patch: Value) {
+pub(super) fn merge(target: &mut Value, patch: Value) {
     match (target, patch) {
         (Value::Object(target), Value::Object(patch)) => {
             patch.into_iter().for_each(|(name, value)| merge(target.entry(name).or_insert(Value::Null), value));
