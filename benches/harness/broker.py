@@ -124,22 +124,25 @@ class Broker:
         return sum(1 for _ in self.scan(topic))
 
     def committed(self, group: str, topic: str) -> int:
-        """The sum of the group's committed offsets on the topic."""
+        return sum(self.offsets(group, topic))
+
+    def offsets(self, group: str, topic: str) -> list[int]:
+        """Those that the group has committed on the topic."""
 
         def ask() -> Any:
             with contextlib.suppress(KafkaException):  # a coordinator refuses while it loads
                 return self._admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])[group].result()
 
         answer = wait_for("the group's coordinator", ask)
-        return sum(max(at.offset, 0) for at in answer.topic_partitions if at.topic == topic)
+        return [max(at.offset, 0) for at in answer.topic_partitions if at.topic == topic]
 
 
 @contextlib.contextmanager
-def local_broker() -> Iterator[Broker]:
+def local_broker(*properties: str) -> Iterator[Broker]:
     port = free_port()
     with scratch() as data:
         command = [str(ROOT / "scripts/kafka/broker"), str(data), str(port), "log.segment.delete.delay.ms=0"]
-        with running("the broker", command) as process:
+        with running("the broker", [*command, *properties]) as process:
             broker = Broker(f"127.0.0.1:{port}")
 
             def ready() -> bool:

@@ -58,6 +58,7 @@ class Topology:
             "ordering": self.ordering,
             "flood": "off",
             "metrics": {"listen": f"127.0.0.1:{metrics_port}"},
+            "console": {"listen": "127.0.0.1:0"},
             **self.delivery,
         }
         file = folder / "topology.yaml"

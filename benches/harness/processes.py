@@ -49,6 +49,9 @@ class Process:
     def require_alive(self) -> None:
         require(self._child.poll() is None, f"exited with {self._child.returncode}")
 
+    def kill(self) -> None:
+        self._child.kill()
+
     def drain(self) -> None:
         """Stops it cleanly, so that its successor waits for no session to time out."""
         self._child.terminate()

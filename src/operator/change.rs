@@ -150,8 +150,10 @@ impl<'a> Change<'a> {
                 for (old, new) in
                     originals.into_iter().zip(Casebook::evidence(&mut inquirer, &first, Exhibit::current)?)
                 {
-                    let records = [old.record, new.record].map(Option::unwrap_or_default);
-                    preview.differences.push(Difference::new(old.id, records.each_ref(), &topology.payload));
+                    let (Some(before), Some(after)) = (&old.record, &new.record) else {
+                        bail!(Unfit(format!("the repair of {} cannot be read; if it is brand new, try again", old.id)));
+                    };
+                    preview.differences.push(Difference::new(old.id, [before, after], &topology.payload));
                 }
             }
             _ => {}

@@ -3,7 +3,7 @@
 use crate::rig::*;
 
 const ENTER: &str = "\u{e007}";
-const FAILED: usize = 40;
+const FAILED: usize = 120;
 
 /// A release rejects one type of payment, and one payment is truly malformed.
 fn incident() -> Pipeline {
@@ -18,10 +18,10 @@ fn incident() -> Pipeline {
         Answer::Json(422, json!({"code": "UNSUPPORTED_TYPE", "message": "no ledger route for instant payments"}))
     });
     let payment = |number: usize, amount: Value| {
-        let account = format!("account-{}", number % 31);
+        let account = format!("account-{}", number % 91);
         let value =
             json!({"payment_id": format!("pay-{number}"), "type": "instant", "cents": amount, "currency": "EUR"});
-        Record::new(account, value.to_string()).on((number % 31 % 4) as i32)
+        Record::new(account, value.to_string()).on((number % 91 % 4) as i32)
     };
     let malformed = Record { key: Some("account-99".into()), ..payment(0, "12,50".into()) };
     p.with_cases([malformed].into_iter().chain((1..=FAILED).map(|number| payment(number, (number * 3719).into()))))
@@ -63,6 +63,8 @@ fn two_people_work_an_incident_from_overview_to_closure() {
     planner.inspect("repair");
     planner.click("//*[@id='send']");
     planner.sees("Done: cases.repair");
+    let seen = || p.process().visitor("approver").get(&format!("/api/cases/{}", p.id(0, 0))).json();
+    until("the index", || seen()["repairs"][0]["evidence"]["offset"].as_i64() > Some(0));
     approver.go(&format!("{home}/cases/{}", p.id(0, 0)));
     approver.press("Review");
     approver.press("Show the differences");
@@ -77,7 +79,7 @@ fn two_people_work_an_incident_from_overview_to_closure() {
     planner.press("Plan a replay");
     planner.fill("plan", "instant-payments");
     planner.fill("fix", "ledger v43 routes instant payments");
-    planner.fill("rate", "0.5");
+    planner.fill("rate", "1");
     planner.press("More options");
     planner.fill("ceiling", "100");
     planner.press("Dry run");

@@ -143,7 +143,8 @@ fn a_repair_is_a_reviewed_record_beside_the_original() {
     assert_eq!(p.plan(json!({"plan": "as-it-is"}))["left_out"]["invalid"]["cases"], 1);
     repair("EUR").unwrap();
     assert_eq!(p.plan(json!({"plan": "early"}))["left_out"]["unreviewed"]["cases"], 1);
-    assert_mentions(p.try_cli(&["cases", "review", &id, "--yes"]).unwrap_err(), "author");
+    let refusal = p.try_cli(&["cases", "review", &id, "--yes"]).unwrap_err();
+    assert!(refusal.contains("author") && refusal.contains(r#"+ /currency: "EUR""#), "{refusal}");
     p.cli(&["cases", "review", &id, "--actor", "lead", "--yes"]);
 
     let before = p.plan(json!({"plan": "before"}));

@@ -33,7 +33,7 @@ fn with_no_sign_in_it_shows_cases_and_nothing_else() {
 
     p.set(json!({"console": {"listen": "0.0.0.0:9465"}}));
     let refusal = p.inquest(&["check", "topology.yaml"]).output().unwrap();
-    assert_mentions(String::from_utf8_lossy(&refusal.stderr), "console.listen");
+    assert_mentions(String::from_utf8_lossy(&refusal.stderr), "only for loopback");
 }
 
 #[test]

@@ -92,9 +92,9 @@ fn every_panel_shows_an_incident_and_its_alert_reaches_the_owner() {
     );
     p.app.judge(|call| if call.key.as_deref() == Some(b"k1") { 422 } else { 204 });
     p.redrive_to_the_end(json!({"plan": "first", "select": {"ids": [p.id(0, 0)]}}));
-    p.redrive(json!({"select": {"ids": [p.id(0, 1)]}, "stop": {"failures": 1}}));
-    p.redrive(json!({"plan": "slow", "select": {"ids": [p.id(0, 2)]}, "canary": 1}));
-    p.produce(records(GOOD, 1..2).map(|it| Record { key: Some("k9".into()), value: Some("{".into()), ..it }));
+    p.redrive(json!({"select": {"ids": [p.id(0, 1)]}}));
+    p.redrive(json!({"plan": "waiting", "select": {"ids": [p.id(0, 2)]}, "canary": 1, "after_canary": "resumed"}));
+    p.produce([Record::new("k9", "{")]);
 
     wait_for_data(r#"ALERTS{alertname="InquestObjectiveMissed", alertstate="firing", team="billing"}"#);
     let panels = queries(&serde_json::from_str(include_str!("../../deploy/grafana/inquest.json")).unwrap());

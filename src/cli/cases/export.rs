@@ -30,7 +30,7 @@ pub(in crate::cli) struct Export {
     masked: bool,
     /// Export the repair that a replay would send, where there is one
     #[arg(long)]
-    repaired: bool,
+    pub(super) repaired: bool,
     /// Why, for the record
     #[arg(long)]
     reason: Option<String>,

@@ -9,12 +9,17 @@ mod repair;
 mod reproduce;
 mod show;
 
+use std::time::{Duration, Instant};
+
 use anyhow::Result;
 use clap::Subcommand;
 
 pub(super) use self::list::handback;
 use super::session::Session;
 use super::verbs::{Typed, Types};
+use crate::case::Case;
+use crate::case::select::Select;
+use crate::operator::Casebook;
 
 #[derive(Subcommand)]
 pub(super) enum Verb {
@@ -61,7 +66,8 @@ impl Types for Changes {
 }
 
 pub(super) fn run(session: &Session<'_>, verb: Verb) -> Result<()> {
-    let book = &session.casebook()?;
+    let reads_repairs = matches!(&verb, Verb::Review(_)) || matches!(&verb, Verb::Export(it) if it.repaired);
+    let book = &if reads_repairs { with_repairs_placed(session) } else { session.casebook() }?;
     match verb {
         Verb::List(it) => it.run(session, book),
         Verb::Groups(it) => it.run(session, book),
@@ -75,5 +81,20 @@ pub(super) fn run(session: &Session<'_>, verb: Verb) -> Result<()> {
         Verb::Change(typed) => change::apply(session, book, typed.command, typed.selection.as_ref()),
         Verb::Repair(it) => it.run(session, book),
         Verb::Review(typed) => change::apply(session, book, typed.command, typed.selection.as_ref()),
+    }
+}
+
+/// The controller learns where a repair lies only when it has read it back, a moment after the command's result.
+fn with_repairs_placed<'a>(session: &'a Session<'_>) -> Result<Casebook<'a>> {
+    let began = Instant::now();
+    loop {
+        let book = session.casebook()?;
+        let is_unplaced = |case: &Case| case.repair().is_some_and(|it| !it.erased && it.evidence.offset < 0);
+        if began.elapsed() > Duration::from_secs(10)
+            || !book.groups(&Select::default(), is_unplaced)?.contains_key(&true)
+        {
+            return Ok(book);
+        }
+        std::thread::sleep(Duration::from_millis(50));
     }
 }

@@ -34,7 +34,7 @@ pub(super) fn show(visit: &Visit<'_>) -> Result<Response> {
         (describe::case(&row, now).into_iter().filter(|it| !["case", "state"].contains(&&*it.0)))
             .partition(|(label, _)| case.business.iter().any(|(field, _)| words(field) == *label));
     let likely: &[&str] = match row.next {
-        Next::Review => &["cases.review", "cases.close"],
+        _ if case.awaits_review() && case.state.steps_to_fix().is_some() => &["cases.review", "cases.close"],
         Next::Verify => &["cases.verify", "cases.reopen"],
         Next::Wait => &["cases.note", "cases.close"],
         Next::Nothing => &["cases.reopen", "cases.erase"],

@@ -291,7 +291,7 @@ impl Application {
         let (header, body) = match answer {
             Answer::Status(422) => (String::new(), json!({"code": "UNKNOWN_CURRENCY"}).to_string()),
             Answer::Status(_) => Default::default(),
-            Answer::Json(_, body) => (String::new(), body.to_string()),
+            Answer::Json(_, body) => ("Content-Type: application/json\r\n".into(), body.to_string()),
             Answer::Header(_, name, value) => (format!("{name}: {value}\r\n"), String::new()),
             Answer::Endless(_) => {
                 write!(stream, "HTTP/1.1 {status} -\r\n\r\n")?;
