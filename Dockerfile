@@ -1,5 +1,6 @@
-# This image has the perl, make and C compiler that the vendored OpenSSL, zlib, zstd and librdkafka need.
 FROM rust:1.95-bookworm AS build
+# The vendored C libraries also need perl, make and a compiler, which this image has.
+RUN apt-get update && apt-get install --yes --no-install-recommends cmake
 WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry \

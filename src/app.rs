@@ -142,24 +142,29 @@ fn start(
     ended
 }
 
-/// Ends once the files have changed, have stood still, and make a topology that can be used.
-async fn rotation(secrets: &[PathBuf], mut tried: Vec<Option<Digest>>, reload: impl Fn() -> Result<Loaded>) -> Loaded {
-    let mut last = tried.clone();
+/// Ends once the files have changed, have stood still, and let us log in.
+async fn rotation(secrets: &[PathBuf], in_use: Vec<Option<Digest>>, reload: impl Fn() -> Result<Loaded>) -> Loaded {
+    let mut last = in_use.clone();
     loop {
         tokio::time::sleep(if secrets.is_empty() { Duration::MAX } else { SECRETS_INTERVAL }).await;
         // A certificate and its key are not written at the same instant.
-        if std::mem::replace(&mut last, fingerprints(secrets)) != last || last == tried {
+        if std::mem::replace(&mut last, fingerprints(secrets)) != last || last == in_use {
             continue;
         }
-        tried = last.clone();
-        let usable = |it: Loaded| Ok(Cluster::without_admin(Config::new(&it.0.kafka), "check").map(|_| it)?);
-        match reload().and_then(usable) {
+        let log_in = |it: Loaded| {
+            Cluster::without_admin(Config::new(&it.0.kafka), "check")?.brokers(&it.0.source.topics[0])?;
+            anyhow::Ok(it)
+        };
+        let reloaded = reload();
+        match tokio::task::spawn_blocking(move || reloaded.and_then(log_in)).await.unwrap_or_else(|it| Err(it.into())) {
             Ok(loaded) => return loaded,
             Err(error) => tracing::warn!(
                 error = format!("{error:#}"),
                 "keeping the old credentials, since the new ones cannot be used"
             ),
         }
+        // The broker may be told of a new password after we are.
+        tokio::time::sleep(SECRETS_INTERVAL * 4).await;
     }
 }
 

@@ -73,7 +73,8 @@ fn a_new_topology_passes_the_check_and_has_its_topics_and_rights_printed() {
         run(&format!("acls billing.yaml{flags}")).lines().any(|it| it.contains("Write") && it.ends_with("'orders'"))
     };
     assert_eq!(["", " --replay-to-source"].map(may_write_the_source), [false, true]);
-    assert!(run("man").contains(".TH inquest"));
+    run("man pages");
+    assert!(std::fs::read_to_string(folder.path().join("pages/inquest-doctor.1")).unwrap().contains(".TH"));
 }
 
 #[test]

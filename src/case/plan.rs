@@ -380,7 +380,7 @@ impl Rate {
 
 impl std::fmt::Display for Rate {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} records", self.records)?;
+        write!(f, "{} record{}", self.records, if self.records == 1 { "" } else { "s" })?;
         self.bytes.iter().try_for_each(|bytes| write!(f, " and {bytes} bytes"))?;
         f.write_str(" a second")
     }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::split::{Common, Halves};
 use super::urgency::{Lateness, Urgency};
 use super::{Outcome, State};
-use crate::model::business::{Field, Shown};
+use crate::model::business::{Business, Field, Shown};
 use crate::model::report::Refusal;
 use crate::model::{CaseId, Class, Code, KeyHash, Name, Secret, Stage, Time};
 use crate::topology::Topology;
@@ -171,10 +171,27 @@ impl Select {
 }
 
 impl Filter<'_> {
-    /// Whether all that it asks of a single case is when that opened, and whether it is overdue.
+    /// Whether all that it asks of a single case is when that opened, whether it is overdue, and its shared fields.
     pub fn is_coarse(&self) -> bool {
         let Select { ids, ranges, except, .. } = self.select;
-        ids.is_none() && ranges.is_none() && except.is_none() && self.key.is_none() && self.business.is_empty()
+        ids.is_none()
+            && ranges.is_none()
+            && except.is_none()
+            && self.key.is_none()
+            && self.business.iter().all(|it| it.0.is_shared())
+    }
+
+    pub fn asks_of_shared(&self) -> bool {
+        self.business.iter().any(|it| it.0.is_shared())
+    }
+
+    /// Whether `business` has what is wanted of the fields that are `among` those it knows.
+    pub fn fits(&self, business: &Business, among: fn(Field) -> bool) -> bool {
+        self.business.iter().filter(|it| among(it.0)).all(|(field, text, hash)| {
+            business
+                .get(*field)
+                .is_some_and(|it| it == Shown::Public(*text) || it == Shown::Restricted { hash: &**hash })
+        })
     }
 
     /// Two texts, of which every matching case has one among its business fields.
@@ -220,11 +237,6 @@ impl Filter<'_> {
                 && *range.topic == *case.common.id.partition.topic
         };
         let is_in = |ids: &Option<HashSet<CaseId>>| ids.as_ref().is_some_and(|ids| ids.contains(&case.id()));
-        let has = |(field, text, hash): &(Field, &str, String)| {
-            own.business
-                .get(*field)
-                .is_some_and(|it| it == Shown::Public(*text) || it == Shown::Restricted { hash: &**hash })
-        };
         (select.ids.is_none() && select.ranges.is_none()
             || select.ranges.iter().flatten().any(in_range)
             || is_in(&select.ids))
@@ -233,7 +245,7 @@ impl Filter<'_> {
             && select.until.is_none_or(|it| own.opened_at < it)
             && select.as_of.is_none_or(|it| own.opened_offset <= it)
             && select.overdue.is_none_or(|it| it == passed.0.covers(own))
-            && self.business.iter().all(has)
+            && self.fits(&own.business, |_| true)
             && !is_in(&select.except)
     }
 }

@@ -25,7 +25,7 @@ pub(super) fn by_schema(path: &Path, schema: &serde_json::Value) -> Result<serde
     Ok(File::open(path)?.parse(|text, folder| topology::read_yaml(text, schema, folder))?.0)
 }
 
-/// Keeps its text, so that a rotation of credentials brings in no other edit.
+/// Keeps its text, so that a rotation of credentials brings in no edit of this file.
 pub(super) struct File<'a> {
     path: &'a Path,
     pub text: String,

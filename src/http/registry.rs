@@ -177,7 +177,11 @@ impl Registry {
     }
 
     fn require<T: DeserializeOwned>(&mut self, path: &str) -> Result<T, String> {
-        self.get(path)?.map_err(|_| format!("it answered 404 for {path}; check the path in its `url`"))
+        self.get(path)?.map_err(|NotFound(code)| {
+            let cure =
+                if code.is_some() { "register it again, if it was deleted" } else { "check the path in its `url`" };
+            format!("it answered 404 for {path}; {cure}")
+        })
     }
 
     fn get<T: DeserializeOwned>(&mut self, path: &str) -> Result<Result<T, NotFound>, String> {

@@ -47,6 +47,11 @@ impl Field {
         (Self::DecodedKey, "decoded_key"),
     ];
 
+    /// Whether many cases tend to have the same value in it.
+    pub fn is_shared(self) -> bool {
+        matches!(self, Self::MessageType | Self::Tenant | Self::EntityType | Self::Step | Self::Currency)
+    }
+
     pub fn name(self) -> &'static str {
         Self::NAMED[self as usize].1
     }
@@ -124,6 +129,12 @@ impl Business {
                 if letter.is_ascii_uppercase() { Shown::Restricted { hash: text } } else { Shown::Public(text) },
             ))
         })
+    }
+
+    /// Writes, packed, the fields that are [shared](Field::is_shared).
+    pub fn pack_shared(&self, out: &mut String) {
+        let entries = self.packed().split_inclusive('\0').zip(self.iter());
+        out.extend(entries.filter(|(_, (field, _))| field.is_shared()).map(|it| it.0));
     }
 
     pub fn get(&self, field: Field) -> Option<Shown<&str>> {

@@ -36,6 +36,8 @@ pub enum Verdict {
 /// An error is a failure.
 type Checked = Result<(Verdict, String)>;
 
+type Check<D> = fn(&D) -> Checked;
+
 pub struct Doctor<'a> {
     pub operator: &'a Operator<'a>,
     /// What this principal is to do.
@@ -53,7 +55,7 @@ impl Doctor<'_> {
             [Principal::Consumer, Principal::Controller, Principal::Redrive].into_iter().any(has),
         );
         // Where one of the first three fails, the later ones would only echo it.
-        let checks: [(_, _, fn(&Self) -> Checked); 10] = [
+        let checks: [(_, _, Check<Self>); 10] = [
             ("brokers", true, Self::brokers),
             ("rights", true, Self::rights),
             ("sources", true, Self::sources),

@@ -22,14 +22,17 @@ use crate::kafka::{Fetched, Pacing, Reader};
 use crate::model::{CaseId, Digest, KeyHash, Partition, Record, format};
 
 /// Part of the file's name. Another layout is another file.
-const LAYOUT: u32 = 2;
+const LAYOUT: u32 = 3;
 /// Cases are summed up in blocks of this many offsets of the case topic, so that most questions read none of them.
 pub(super) const BLOCK: i64 = 4096;
+/// A block's sums are also kept for each combination of its shared business fields, unless it has more than this.
+const MOST_SPLITS: usize = 128;
 const TABLES: &str = "
     CREATE TABLE IF NOT EXISTS state (id INTEGER PRIMARY KEY, position INTEGER, removed INTEGER);
     CREATE TABLE IF NOT EXISTS kinds (kind INTEGER PRIMARY KEY, json BLOB);
     CREATE TABLE IF NOT EXISTS cases (opened INTEGER PRIMARY KEY, place INTEGER, key INTEGER, kind INTEGER, own BLOB);
     CREATE TABLE IF NOT EXISTS sums (block INTEGER, kind INTEGER, json BLOB, PRIMARY KEY (block, kind)) WITHOUT ROWID;
+    CREATE TABLE IF NOT EXISTS splits (block INTEGER, kind INTEGER, json BLOB, PRIMARY KEY (block, kind));
     CREATE TABLE IF NOT EXISTS entries (name TEXT PRIMARY KEY, at INTEGER, json BLOB) WITHOUT ROWID;
     CREATE INDEX IF NOT EXISTS by_time ON entries (at);";
 /// Made after the first build, which is quicker without them.
@@ -153,7 +156,8 @@ impl Index {
                 || !builder.read(operator, partition, end, progress)?
                 || builder.removed != builder.counted
             {
-                change.execute_batch("DELETE FROM cases; DELETE FROM kinds; DELETE FROM sums; DELETE FROM entries;")?;
+                change.execute_batch("DELETE FROM cases; DELETE FROM kinds; DELETE FROM entries;")?;
+                change.execute_batch("DELETE FROM sums; DELETE FROM splits;")?;
                 (builder.position, builder.counted, builder.kinds) = (0, 0, HashMap::default());
                 ensure!(builder.read(operator, partition, end, progress)?, "{} was cut short", partition.topic);
             }
@@ -175,19 +179,31 @@ fn state(db: &Connection) -> Result<(i64, i64)> {
 }
 
 fn sum_up(db: &Connection, block: i64) -> Result<()> {
-    let mut sums = HashMap::<i64, Sums>::default();
+    let (mut kinds, mut shared) = (HashMap::<i64, HashMap<String, Sums>>::default(), String::new());
     let mut cases = db.prepare_cached("SELECT kind, own FROM cases WHERE opened >= ? AND opened < ?")?;
     let mut rows = cases.query([block * BLOCK, (block + 1) * BLOCK])?;
     while let Some(row) = rows.next()? {
-        sums.entry(row.get(0)?).or_default().count(&super::query::particulars(row)?);
+        let (splits, own) = (kinds.entry(row.get(0)?).or_default(), super::query::particulars(row)?);
+        shared.clear();
+        own.business.pack_shared(&mut shared);
+        match splits.get_mut(&shared) {
+            Some(sums) => sums.count(&own),
+            None => splits.entry(shared.clone()).or_default().count(&own),
+        }
     }
     db.prepare_cached("DELETE FROM sums WHERE block = ?")?.execute([block])?;
-    for (kind, sums) in sums {
-        db.prepare_cached("INSERT INTO sums VALUES (?, ?, ?)")?.execute(params![
-            block,
-            kind,
-            &*format::encode(&sums)
-        ])?;
+    db.prepare_cached("DELETE FROM splits WHERE block = ?")?.execute([block])?;
+    for (kind, splits) in kinds {
+        let mut sums = Sums::default();
+        splits.values().for_each(|it| sums.merge(it));
+        db.prepare_cached("INSERT INTO sums VALUES (?, ?, ?)")?.execute((block, kind, &*format::encode(&sums)))?;
+        if splits.len() <= MOST_SPLITS {
+            db.prepare_cached("INSERT INTO splits VALUES (?, ?, ?)")?.execute((
+                block,
+                kind,
+                &*format::encode(&splits),
+            ))?;
+        }
     }
     Ok(())
 }

@@ -5,17 +5,16 @@ use std::hash::Hash;
 use std::ops::ControlFlow;
 
 use anyhow::{Context, Result, bail};
-use foldhash::HashMap;
 use rusqlite::{Connection, OptionalExtension};
 use serde::de::DeserializeOwned;
 
 use super::index::{Index, place_of};
-use super::search::Search;
+use super::search::{Search, Totals};
 use super::{Missing, Operator, Progress};
 use crate::case::receipt::Receipt;
 use crate::case::select::Select;
 use crate::case::split::{Common, Halves, Particulars};
-use crate::case::tally::{Group, Sums};
+use crate::case::tally::Group;
 use crate::case::urgency::Urgency;
 use crate::case::{Case, Plan};
 use crate::model::business::{Field, Shown};
@@ -89,23 +88,22 @@ impl<'a> Casebook<'a> {
         shared: impl Fn(&Case) -> A,
         period: impl Fn(Time) -> B,
     ) -> Result<BTreeMap<(A, B), Group>> {
-        self.gather(Search::new(self, select)?.sums_over_time(period)?, shared)
+        self.gather(Search::new(self, select)?.sums(period, None)?, |case, (period, _)| (shared(case), period))
     }
 
     pub fn groups_by_field(&self, select: &Select, field: Field) -> Result<BTreeMap<Option<Shown<String>>, Group>> {
-        let sums = Search::new(self, select)?.sums_by(|own| own.business.get(field).map(Shown::owned))?;
-        Ok(self.gather(sums, |_| ())?.into_iter().map(|(((), it), group)| (it, group)).collect())
+        self.gather(Search::new(self, select)?.sums(|_| (), Some(field))?, |_, ((), value)| value)
     }
 
-    fn gather<A: Ord, B: Ord>(
+    fn gather<B, K: Ord>(
         &self,
-        sums: HashMap<(i64, B), Sums>,
-        shared: impl Fn(&Case) -> A,
-    ) -> Result<BTreeMap<(A, B), Group>> {
+        totals: Totals<B>,
+        key: impl Fn(&Case, (B, Option<Shown<String>>)) -> K,
+    ) -> Result<BTreeMap<K, Group>> {
         let (mut groups, urgency) = (BTreeMap::<_, Group>::new(), self.urgency());
-        for ((kind, part), sums) in sums {
+        for ((kind, part), sums) in totals {
             let common = self.index.common(kind)?;
-            groups.entry((shared(&common), part)).or_default().add(&common, &sums, &urgency);
+            groups.entry(key(&common, part)).or_default().add(&common, &sums, &urgency);
         }
         Ok(groups)
     }

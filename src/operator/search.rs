@@ -13,9 +13,10 @@ use super::index::{BLOCK, stem_of};
 use super::query::{find, particulars};
 use super::{Casebook, Missing, Usage, listed};
 use crate::case::select::{Filter, Passed, Select};
-use crate::case::split::{Common, Halves, Particulars};
+use crate::case::split::{Common, Halves};
 use crate::case::tally::Sums;
 use crate::case::urgency::Urgency;
+use crate::model::business::{Business, Field, Shown};
 use crate::model::{Secret, Time, format};
 
 pub(super) struct Search<'a> {
@@ -30,6 +31,7 @@ pub(super) struct Search<'a> {
 
 /// For each block, the kinds to read there.
 type Blocks = BTreeMap<i64, Vec<i64>>;
+pub(super) type Totals<B> = HashMap<(i64, (B, Option<Shown<String>>)), Sums>;
 type Visit<'v> = dyn FnMut(Halves<'_>, i64, Passed) -> Result<ControlFlow<()>> + 'v;
 
 impl<'a> Search<'a> {
@@ -47,61 +49,70 @@ impl<'a> Search<'a> {
 
     /// From this `opened_offset` on.
     pub fn each(mut self, from: i64, mut take: impl FnMut(Halves<'_>) -> Result<ControlFlow<()>>) -> Result<()> {
-        let blocks = self.blocks(from, |_, _, _| false)?;
+        let blocks = self.blocks(from, false, |_, _, _| false)?;
         self.read(from, blocks, &mut |case, _, _| take(case))
     }
 
-    pub fn sums_by<B: Hash + Eq>(mut self, part: impl Fn(&Particulars) -> B) -> Result<HashMap<(i64, B), Sums>> {
-        let blocks = self.blocks(0, |_, _, _| false)?;
-        self.add_up(blocks, HashMap::default(), part)
-    }
-
-    pub fn sums_over_time<B: Hash + Eq>(mut self, period: impl Fn(Time) -> B) -> Result<HashMap<(i64, B), Sums>> {
-        let (select, is_coarse, now) = (self.filter.select, self.filter.is_coarse(), self.book.now);
-        let mut totals = HashMap::<_, Sums>::default();
-        let blocks = self.blocks(0, |(block, kind), passed, sums| {
-            let Some(((first, last), (sums, is_overdue))) = sums.seen().zip(sums.at(passed.0, now)) else {
+    /// For each kind, each `period` in which its cases opened, and each value of the field `by`.
+    pub fn sums<B: Hash + Eq>(mut self, period: impl Fn(Time) -> B, by: Option<Field>) -> Result<Totals<B>> {
+        let (select, now, mut totals) = (self.filter.select, self.book.now, Totals::default());
+        let is_coarse = self.filter.is_coarse() && by.is_none_or(Field::is_shared);
+        let part = |at, business: &Business| (period(at), by.and_then(|it| business.get(it)).map(Shown::owned));
+        let blocks = self.blocks(0, by.is_some(), |(block, kind), passed, splits| {
+            let whole = |(business, sums): (Business, Sums)| {
+                let ((first, last), (sums, is_overdue)) = sums.seen().zip(sums.at(passed.0, now))?;
+                let is_inside = select.since.is_none_or(|it| first >= it) && select.until.is_none_or(|it| last < it);
+                (is_inside && period(first) == period(last)).then(|| (part(first, &business), sums, is_overdue))
+            };
+            let is_coarse = is_coarse && select.as_of.is_none_or(|it| it >= (block + 1) * BLOCK);
+            let Some(splits) = splits.into_iter().map(whole).collect::<Option<Vec<_>>>().filter(|_| is_coarse) else {
                 return false;
             };
-            let is_inside = select.since.is_none_or(|it| first >= it) && select.until.is_none_or(|it| last < it);
-            let is_whole = is_coarse
-                && is_inside
-                && select.as_of.is_none_or(|it| it >= (block + 1) * BLOCK)
-                && period(first) == period(last);
-            if is_whole && select.overdue.is_none_or(|it| it == is_overdue) {
-                totals.entry((kind, period(first))).or_default().merge(&sums);
+            for (part, sums, _) in splits.into_iter().filter(|it| select.overdue.is_none_or(|wanted| wanted == it.2)) {
+                totals.entry((kind, part)).or_default().merge(&sums);
             }
-            is_whole
+            true
         })?;
-        self.add_up(blocks, totals, |own| period(own.opened_at))
-    }
-
-    fn add_up<B: Hash + Eq>(
-        mut self,
-        blocks: Blocks,
-        mut totals: HashMap<(i64, B), Sums>,
-        part: impl Fn(&Particulars) -> B,
-    ) -> Result<HashMap<(i64, B), Sums>> {
-        let now = self.book.now;
-        self.read(0, blocks, &mut |case, kind, passed| {
-            totals.entry((kind, part(case.own))).or_default().add(case.own, passed.0, now);
+        self.read(0, blocks, &mut |Halves { own, .. }, kind, passed| {
+            totals.entry((kind, part(own.opened_at, &own.business))).or_default().add(own, passed.0, now);
             Ok(ControlFlow::Continue(()))
         })?;
         Ok(totals)
     }
 
     /// What may hold a match, less what `settles` deals with by its sums.
-    fn blocks(&mut self, from: i64, mut settles: impl FnMut((i64, i64), Passed, Sums) -> bool) -> Result<Blocks> {
-        let (mut blocks, select) = (Blocks::new(), self.filter.select);
-        let mut statement = self.book.index.db.prepare_cached("SELECT block, kind, json FROM sums WHERE block >= ?")?;
+    ///
+    /// Those come split by the shared business fields if `is_split`, or if the filter asks of any.
+    fn blocks(
+        &mut self,
+        from: i64,
+        is_split: bool,
+        mut settles: impl FnMut((i64, i64), Passed, Vec<(Business, Sums)>) -> bool,
+    ) -> Result<Blocks> {
+        let (mut blocks, select, is_split) =
+            (Blocks::new(), self.filter.select, is_split || self.filter.asks_of_shared());
+        let mut statement = self.book.index.db.prepare_cached(match is_split {
+            true => "SELECT block, kind, splits.json FROM sums LEFT JOIN splits USING (block, kind) WHERE block >= ?",
+            false => "SELECT block, kind, json FROM sums WHERE block >= ?",
+        })?;
         let mut rows = statement.query([if self.lookup.is_some() { i64::MAX } else { from / BLOCK }])?;
+        let overlaps =
+            |(first, last)| select.since.is_none_or(|it| last >= it) && select.until.is_none_or(|it| first < it);
         while let Some(row) = rows.next()? {
             let (block, kind) = (row.get(0)?, row.get(1)?);
             let Some((_, passed)) = self.admitted(kind)? else { continue };
-            let sums: Sums = format::decode(row.get_ref(2)?.as_blob()?)?;
-            let overlaps =
-                |(first, last)| select.since.is_none_or(|it| last >= it) && select.until.is_none_or(|it| first < it);
-            if sums.seen().is_some_and(overlaps) && !settles((block, kind), passed, sums) {
+            let decode = |json| match is_split {
+                true => format::decode::<BTreeMap<String, Sums>>(json),
+                false => format::decode(json).map(|sums| [(String::new(), sums)].into()),
+            };
+            let is_settled = row.get_ref(2)?.as_blob_or_null()?.map(decode).transpose()?.is_some_and(|splits| {
+                let splits = splits.into_iter().map(|(packed, sums)| (Business::from_packed(&packed), sums));
+                let splits = Vec::from_iter(
+                    splits.filter(|it| self.filter.fits(&it.0, Field::is_shared) && it.1.seen().is_some_and(overlaps)),
+                );
+                splits.is_empty() || settles((block, kind), passed, splits)
+            });
+            if !is_settled {
                 blocks.entry(block).or_default().push(kind);
             }
         }

@@ -113,7 +113,10 @@ impl Audited {
             Self::Answered(it) => {
                 let actor = vouched(it.actor.as_deref().unwrap_or_default(), Some(it.actor_verified));
                 let actor = it.delegate.iter().fold(actor, |actor, console| format!("{actor} (through {console})"));
-                let kind = [it.text("type"), it.text("purpose")].into_iter().flatten().collect::<Vec<_>>().join(": ");
+                let dry_run =
+                    it.command.as_ref().filter(|it| it.get("dry_run") == Some(&true.into())).map(|_| "dry run");
+                let kind =
+                    [it.text("type"), it.text("purpose"), dry_run].into_iter().flatten().collect::<Vec<_>>().join(": ");
                 let (cases, why) = (Some(it.cases).filter(|&it| it > 0), it.error.as_deref().or(it.words()));
                 [
                     at,

@@ -36,6 +36,42 @@ fn with_no_sign_in_it_shows_cases_and_nothing_else() {
     assert_mentions(String::from_utf8_lossy(&refusal.stderr), "only for loopback");
 }
 
+/// The index keeps sums for each block of cases, so this has several blocks, and changes some of each.
+#[test]
+fn sums_follow_the_cases_as_they_change() {
+    // The last block has too many tenants to keep sums for each.
+    let tenant = |number: i64| number % if number < 8500 { 3 } else { 400 };
+    let amounts = json!({"amount": {"payload": "/cents", "public": true}, "currency": {"value": "EUR", "public": true}, "tenant": {"payload": "/tenant"}});
+    let p = Pipeline::sidecar(1)
+        .in_format("batch")
+        .with(json!({"payload": {"format": "json"}, "business": {"fields": amounts}}));
+    let p = p.with_cases(
+        (0..9000)
+            .map(|number| order(number, json!({"cents": number, "tenant": format!("t{}", tenant(number.into()))}))),
+    );
+    let anyone = p.process().visitor("nobody");
+    let wait_sum = |query: &str, numbers: &mut dyn Iterator<Item = i64>| {
+        let wanted = numbers.fold((0, 0), |(count, sum), number| (count + 1, sum + number));
+        retry(query, || match anyone.get(&format!("/api/causes?{query}")).json()[0].take() {
+            it if it["count"] == wanted.0 && it["value"]["EUR"].as_str() == Some(&wanted.1.to_string()) => Ok(()),
+            it => Err(it),
+        });
+    };
+    wait_sum("", &mut (0..9000));
+    let sevenths = Vec::from_iter((0..9000).step_by(7).map(|offset| p.id(0, offset)));
+    p.apply("cases.close", json!({"select": {"ids": sevenths}, "outcome": "not_replayable", "reason": "r"}));
+    wait_sum("", &mut (0..9000).filter(|it| it % 7 != 0));
+    wait_sum("state=closed", &mut (0..9000).step_by(7));
+    let of_one_tenant = || (0..9000).filter(|&it| it % 7 != 0 && tenant(it) == 1);
+    wait_sum("tenant=t1", &mut of_one_tenant());
+    let groups = anyone.get("/api/groups?by=tenant&limit=1000").json();
+    assert!(
+        groups.as_array().unwrap().iter().any(|it| it["value"].is_object() && it["count"] == of_one_tenant().count())
+    );
+    let as_of = p.case(&p.id(0, 5000))["opened_offset"].take();
+    wait_sum(&format!("all=true&as_of={as_of}"), &mut (0..=5000));
+}
+
 #[test]
 fn other_sites_and_names_are_refused_and_text_stays_text() {
     let p = Pipeline::sidecar(1);

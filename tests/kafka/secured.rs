@@ -226,7 +226,7 @@ fn certificates_rotate_under_load_and_outlive_the_old_authority() {
     let (process, traffic) = (p.spawn(&mut p.inquest(&["run", "mutual.yaml"])), Traffic::start(&p));
     traffic.wait_for_progress();
 
-    p.write("own.key", "half written");
+    issue(&Authority::new());
     process.wait_log("keeping the old credentials");
     traffic.wait_for_progress();
     issue(&secured.authorities[1]);

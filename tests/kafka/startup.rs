@@ -53,6 +53,25 @@ fn a_side_topic_that_could_expire_evidence_stops_the_start() {
 }
 
 #[test]
+fn a_record_of_a_newer_format_stops_its_reader_and_is_left_alone() {
+    each(["cases", "dlq", "holds"], |side| {
+        let p = Pipeline::sidecar(1).with(json!({"ordering": "hold"})).with_cases(records(POISON, 0..1));
+        p.stop();
+        let newer =
+            |json: bytes::Bytes| String::from_utf8_lossy(&json).replacen(r#""version":1"#, r#""version":2"#, 1).into();
+        let mut record = p.read(side).pop().unwrap();
+        record.value = record.value.map(newer);
+        record.headers.iter_mut().for_each(|(_, value)| *value = value.take().map(newer));
+        p.broker.producer(&[]).send(&p.topic(side), [record.clone()]);
+
+        let process = p.start();
+        assert_eq!(process.exit_code(), Some(1));
+        assert_mentions(process.log(), "format version 2, and this one reads version 1: upgrade Inquest");
+        assert_eq!(p.read(side).into_iter().rfind(|it| it.key == record.key), Some(record));
+    });
+}
+
+#[test]
 fn a_group_with_no_offsets_must_be_told_where_to_start() {
     let p = Pipeline::sidecar(1).with(json!({"source": {"start": null}}));
     p.produce([Record::new("k", GOOD)]);

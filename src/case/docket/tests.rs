@@ -235,3 +235,73 @@ fn a_plans_case_behind_one_that_failed_again_is_refused_as_blocked() {
         assert_eq!(bench.docket.plans().next().unwrap().state, PlanState::Completed);
     }
 }
+
+/// `document` with one of its values, however deep, replaced by something that does not belong there.
+fn spoil(document: &mut Value, dice: &mut fastrand::Rng) {
+    let mut inner: Vec<_> = match document {
+        Value::Object(fields) => fields.values_mut().collect(),
+        Value::Array(items) => items.iter_mut().collect(),
+        _ => Vec::new(),
+    };
+    if !inner.is_empty() && dice.u8(..) > 20 {
+        return spoil(inner.swap_remove(dice.usize(..inner.len())), dice);
+    }
+    let numbers = json!([0, -1, 1e308, i32::MAX, u32::MAX, i64::MAX, i64::MIN, u64::MAX]);
+    let texts = json!([
+        "",
+        "\u{0}é",
+        "o/0/9223372036854775807",
+        "9999-12-31T23:59:59Z",
+        "0001-01-01T00:00:00Z",
+        "99999999999d"
+    ]);
+    let others = json!([null, true, [], {}, "x".repeat(5000)]);
+    *document = dice
+        .choice(Vec::from_iter([&numbers, &texts, &others].into_iter().flat_map(|it| it.as_array().unwrap())))
+        .unwrap()
+        .clone();
+}
+
+#[test]
+fn no_spoiled_envelope_or_command_panics_or_stores_what_cannot_be_read() {
+    let range = json!({"topic": "o", "partition": 0, "from": 0, "to": 9});
+    let select = json!({"ranges": [range], "since": "1970-01-01T00:00:00Z", "except": ["o/0/7"], "as_of": 99});
+    let terms = json!({
+        "plan": "p", "select": select, "fix": "f", "rate": {"records": 5, "bytes": 500}, "ceiling": {"records": 9},
+        "ramp": "1m", "canary": 1, "valid_for": "1h", "stop": {"failure_ratio": 0.5, "latency": "1s", "lag": 5},
+    });
+    let commands = [
+        ("redrive.plan", terms),
+        ("redrive.rate", json!({"plan": "p", "rate": {"records": 6}})),
+        ("cases.read", json!({"select": select, "purpose": "p", "limit": 1})),
+        ("cases.classify", json!({"select": {"ids": ["o/0/0"]}, "owner": "o", "note": "n"})),
+        ("consumer.allow_flood", json!({"reason": "r", "for": "1h"})),
+        ("consumer.accept_gap", json!({"topic": "o", "partition": 0, "reason": "r"})),
+        ("consumer.quarantine", json!({"select": {"ids": ["o/0/3"]}, "reason": "r"})),
+    ];
+    let sample: Value =
+        serde_json::from_str(include_str!("../../../tests/stored/version-1.jsonl").lines().next().unwrap()).unwrap();
+    let text = |it: &Value| it.as_str().unwrap().replace("ledger.orders", "o");
+    for seed in 0..1500 {
+        let (mut bench, dice) = (Bench::new("hold"), &mut fastrand::Rng::with_seed(seed));
+        bench.dead(0, "a", Some(0));
+        let mut envelope: Value = serde_json::from_str(&text(&sample["headers"][1][1])).unwrap();
+        spoil(&mut envelope, dice);
+        let headers = [(&b"inquest.key"[..], Some(&b"k"[..])), (b"inquest.envelope", Some(&format::encode(&envelope)))]
+            .into_iter()
+            .collect();
+        let letter =
+            Record { offset: 5, headers, ..Record::new(text(&sample["key"]), Some(text(&sample["value"]).into())) };
+        // A version that has risen stops the reader, as it should.
+        let _ = bench.docket.dead_letter(0, letter, Time(0));
+        for (kind, mut command) in commands.clone() {
+            if dice.bool() {
+                spoil(&mut command, dice);
+            }
+            if command.is_object() {
+                bench.send(kind, command);
+            }
+        }
+        assert!(bench.journal.iter().all(|it| Entry::read(it).is_ok()), "seed {seed}");
+    }
+}

@@ -17,7 +17,7 @@ use crate::operator::{Change, Chosen, Difference, Preview, Sent, Unfit, Usage, d
 
 /// A form of more fields than this folds away those that are rarely needed.
 const SHORT_FORM: usize = 8;
-const USUAL_FIELDS: [&str; 6] = ["canary", "after_canary", "destination", "include_uncertain", "patch", "payload"];
+const USUAL_FIELDS: [&str; 4] = ["canary", "after_canary", "destination", "include_uncertain"];
 
 /// What the visitor has to see before this command can be sent.
 #[derive(Default)]
@@ -175,10 +175,11 @@ impl<'a> Act<'a> {
             })
         };
         let selection = self.chosen.as_ref().map(count).transpose()?;
-        let is_usual = |it: &&Field| {
-            self.fields.len() <= SHORT_FORM && kind != "cases.repair"
-                || it.is_required
-                || USUAL_FIELDS.contains(&&*it.name)
+        // A repair has a patch or a new value, and never both.
+        let mend = if visit.field("payload").is_some() { "payload" } else { "patch" };
+        let is_usual = |it: &&Field| match kind {
+            "cases.repair" => it.is_required || it.name == mend,
+            _ => it.is_required || self.fields.len() <= SHORT_FORM || USUAL_FIELDS.contains(&&*it.name),
         };
         let (usual, rare): (Vec<_>, Vec<_>) =
             self.fields.iter().filter(|it| it.name != "digest" || kind != "cases.review").partition(is_usual);

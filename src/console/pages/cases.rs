@@ -7,6 +7,7 @@ use maud::{Markup, html};
 use super::form;
 use super::frame::page;
 use super::parts::{self, hidden, link};
+use crate::case::select::Select;
 use crate::console::api;
 use crate::console::visit::{FILTERS, Visit};
 use crate::model::business::Field as BusinessField;
@@ -46,7 +47,11 @@ pub(super) fn causes(visit: &Visit<'_>) -> Result<Response> {
 
 pub(super) fn list(visit: &Visit<'_>) -> Result<Response> {
     let (api::Page { rows, next }, filters) = (api::cases(visit)?, given(visit));
-    let total = visit.with_book(|book| book.total(&visit.chosen()?.unresolved_by_default().select))?;
+    // A search for an id of the business reads every case, and once is enough.
+    let shown = || Select { ids: Some(rows.iter().map(|it| it.case.id.clone()).collect()), ..Select::default() };
+    let is_all = next.is_none() && visit.field("from").is_none();
+    let total = visit
+        .with_book(|book| book.total(&if is_all { shown() } else { visit.chosen()?.unresolved_by_default().select }))?;
     let from = |offset: i64| link("/cases", filters.iter().copied().chain([("from", &*offset.to_string())]));
     let can_act = ACTIONS.iter().chain(&RARE_ACTIONS).any(|kind| parts::may_send(visit, kind));
     Ok(page(

@@ -8,6 +8,7 @@ use crate::operator::fields::{Field, Kind};
 
 pub(super) fn field(visit: &Visit<'_>, field: &Field) -> Markup {
     let name = html! { (title(&field.name.replace('_', " "))) @if field.is_required { em { "required" } } };
+    let help = html! { small { @for (at, part) in field.help.split('`').enumerate() { @if at % 2 == 1 { code { (part) } } @else { (part) } } } };
     html! {
         @if field.kind == Kind::Words {
             fieldset {
@@ -15,10 +16,10 @@ pub(super) fn field(visit: &Visit<'_>, field: &Field) -> Markup {
                 @for choice in &field.choices {
                     label { input type="checkbox" name=(field.name) value=(choice) checked[visit.all(&field.name).any(|it| it == choice)]; (choice.replace('_', " ")) }
                 }
-                small { (field.help) }
+                (help)
             }
         } @else {
-            label { span { (name) } (input(visit, field, "default")) small { (field.help) } }
+            label { span { (name) } (input(visit, field, "default")) (help) }
         }
     }
 }

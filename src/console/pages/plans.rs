@@ -53,6 +53,8 @@ pub(super) fn show(visit: &Visit<'_>) -> Result<Response> {
     let (plan, now) = (api::plan(visit)?, Clock::start().now());
     let terms =
         describe::plan(&plan, now).into_iter().filter(|it| !["plan", "state", "progress", "warning"].contains(&it.0));
+    let standing =
+        if plan.state == PlanState::Planned { "it waits for approval".into() } else { describe::standing(&plan) };
     let it = plan.progress;
     let figures = [
         ("Delivered", it.delivered),
@@ -65,7 +67,7 @@ pub(super) fn show(visit: &Visit<'_>) -> Result<Response> {
         &plan.plan,
         html! {
             div.stack #plan data-live {
-                header { h1 { (plan.plan) " " (badge(&words(plan.state))) } p { (sentence(&describe::standing(&plan))) } }
+                header { h1 { (plan.plan) " " (badge(&words(plan.state))) } p { (sentence(&standing)) } }
                 @for warning in &plan.warnings { p.notice.warn { (sentence(warning)) } }
                 div.figures { @for (label, count) in figures { div.card { span { (label) } b { (figure(count)) } } } }
                 (bar(&plan))
