@@ -1,9 +1,11 @@
 """Times every page and API call of the console, and a scrape of the controller, with 400,000 open cases."""
 
 import contextlib
+import hashlib
 import http.client
 import json
 import statistics
+import subprocess
 import time
 from functools import partial
 from pathlib import Path
@@ -15,6 +17,7 @@ from .handler import local_handler
 from .parts import parse_options
 from .processes import free_port, running, scratch, timed
 
+TOKEN = "benchmark"
 REQUESTS = 20
 # The console takes 50 requests a second from one visitor.
 PACE_SECONDS = 0.02
@@ -29,7 +32,7 @@ BUSINESS = {
 
 def get(port: int, path: str) -> bytes | None:
     with contextlib.suppress(OSError), contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
-        connection.request("GET", path)
+        connection.request("GET", path, headers={"Authorization": f"Bearer {TOKEN}"})
         response = connection.getresponse()
         return response.read() if response.status == http.HTTPStatus.OK else None
     return None
@@ -56,7 +59,12 @@ def percentile_ms(port: int, path: str) -> float:
 
 def browse(it: incident.Incident, folder: Path) -> None:
     port = free_port()
-    it.topology.delivery["console"] = {"listen": f"127.0.0.1:{port}"}
+    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / "key"], check=True)
+    it.topology.delivery["console"] = {"listen": f"127.0.0.1:{port}", "key_file": "key"}
+    it.topology.delivery["operators"] = [
+        {"name": "console", "key": (folder / "key.pub").read_text(), "delegate": True},
+        {"name": "a", "token_sha256": hashlib.sha256(TOKEN.encode()).hexdigest(), "roles": ["view", "read_payloads"]},
+    ]
     command = [inquest.binary(), "run", str(it.topology.write(folder)), "--role=console"]
     with running("the console", command, {"XDG_CACHE_HOME": str(folder)}) as console:
         wait_for("the index", partial(get, port, "/api/plans/sixth"), incident.PATIENCE)

@@ -12,6 +12,7 @@ use super::select::Select;
 use super::triage::{Reach, Transform};
 use crate::model::time::Period;
 use crate::model::{Class, Digest, Name, Time};
+use crate::topology::Topology;
 use crate::topology::access::Right;
 use crate::topology::settings::flat_schema;
 
@@ -29,6 +30,17 @@ pub struct Command {
     pub action: Action,
     #[schemars(skip)]
     pub right: Right,
+}
+
+impl Command {
+    /// Why its actor may not send it, if they may not.
+    pub fn allowed(&self, topology: &Topology) -> Result<(), String> {
+        topology.operators.allow(&self.actor, self.right)?;
+        // Whether a patch applies tells of the payload, as a match tells of a key.
+        let tells =
+            matches!(self.action, Action::Repair(_)) || self.action.select().is_some_and(|it| it.is_a_guess(topology));
+        if tells { topology.operators.allow(&self.actor, Right::ReadPayloads) } else { Ok(()) }
+    }
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]

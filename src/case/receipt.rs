@@ -59,12 +59,13 @@ impl Received {
 
     /// The command as it may be stored, if it was understood. Keys, restricted fields and payloads give way to hashes.
     pub fn stored(mut self, site: &Site) -> Option<Map<String, Value>> {
-        let (secret, action) = (&site.layout.secret, self.command.ok()?.action);
+        let (secret, command) = (&site.layout.secret, self.command.ok()?);
         if let Some(Value::Object(written)) = self.fields.get_mut("select") {
             let is_hidden =
                 |name: &str| Select::KEY_FIELDS.contains(&name) || name == "business" || Field::named(name).is_some();
             written.retain(|name, _| !is_hidden(name));
-            if let Some(select) = action.select() {
+            // The hash of a guess could be looked for among the cases.
+            if let Some(select) = command.action.select().filter(|_| command.allowed(&site.topology).is_ok()) {
                 let key = select.filter(secret, &site.topology).ok().and_then(|it| it.key);
                 let key = key.or(select.key.as_ref().map(|text| Field::DecodedKey.conceal(text.trim(), secret)));
                 written.extend(key.map(|hash| ("key_hash".to_owned(), json!(hash))));
@@ -103,6 +104,10 @@ fn command(id: Name, mut fields: Map<String, Value>) -> Result<Command, String> 
             return Err(format!("{name:?} needs 1 to {LONGEST_TEXT} bytes of text"));
         }
     }
+    // serde would take a list for the fields in their order.
+    if fields.get("select").is_some_and(|it| !it.is_object()) {
+        return Err(Select::NO_OBJECT.into());
+    }
     fields.get_mut("select").into_iter().for_each(Select::nest);
     if kind == "redrive.plan" {
         let own = ["plan", "select", "dry_run"].iter().filter_map(|name| fields.remove_entry(*name)).collect();
@@ -117,7 +122,7 @@ fn command(id: Name, mut fields: Map<String, Value>) -> Result<Command, String> 
         match path[..] {
             [] => error.inner().to_string(),
             // serde would quote what it found, which may be a record's key or a payload.
-            ["select"] => "select: expected an object, like {\"code\": \"UNKNOWN_CURRENCY\"}".to_owned(),
+            ["select"] => Select::NO_OBJECT.to_owned(),
             ["select", field] if Select::KEY_FIELDS.contains(&field) || Field::named(field).is_some() => {
                 format!("select.{field}: expected text in quotes")
             }

@@ -19,8 +19,10 @@ pub const MOST_CASES: usize = 5000;
 pub const MOST_BYTES: u64 = 48 << 20;
 /// A patch is kept in each repair's envelope.
 const LARGEST_PATCH: usize = 32 << 10;
-/// Each `copy` can double a value.
+/// Each `copy` can double a value, and each `move` can sink a part of it by the depth of its path.
 const MOST_COPIES: usize = 8;
+const MOST_MOVES: usize = 50;
+const DEEPEST_PATH: usize = 32;
 const MOST_NAMED: usize = 100;
 
 #[derive(Debug)]
@@ -65,9 +67,12 @@ impl Change {
                 let parsed = Patch::deserialize(patch)
                     .map_err(|_| format!("that is not a JSON Patch; write it like {example}"))?;
                 let copies = parsed.iter().filter(|it| matches!(it, PatchOperation::Copy(_))).count();
-                if patch.to_string().len() > LARGEST_PATCH || copies > MOST_COPIES {
+                let moves = parsed.iter().filter(|it| matches!(it, PatchOperation::Move(_))).count();
+                let is_deep = parsed.iter().any(|it| it.path().count() > DEEPEST_PATH);
+                if patch.to_string().len() > LARGEST_PATCH || copies > MOST_COPIES || moves > MOST_MOVES || is_deep {
                     return Err(format!(
-                        "a patch has up to {LARGEST_PATCH} bytes and {MOST_COPIES} copies; send the new value"
+                        "a patch has up to {LARGEST_PATCH} bytes, {MOST_COPIES} copies, {MOST_MOVES} moves \
+                         and {DEEPEST_PATH} parts in a path; send the new value"
                     ));
                 }
                 Ok(Edit::Patch(parsed))
@@ -95,7 +100,15 @@ impl Change {
             Edit::Patch(_) if !payload.is_exact(record) => return Err(Unmendable::Inexact),
             Edit::Patch(patch) => {
                 let mut after = before.clone();
-                json_patch::patch_unsafe(&mut after, patch).map_err(|error| Unmendable::Patch(error.operation))?;
+                for (index, operation) in patch.iter().enumerate() {
+                    json_patch::patch_unsafe(&mut after, std::slice::from_ref(operation))
+                        .map_err(|_| Unmendable::Patch(index))?;
+                    let size = |value| format::encode(value).len();
+                    if matches!(operation, PatchOperation::Copy(_)) && size(&after) > 3 * size(&before) + LARGEST_PATCH
+                    {
+                        return Err(Unmendable::Unfit("copies would make it over three times as large".into()));
+                    }
+                }
                 if after == before && self.schema_id.is_none() {
                     return Err(Unmendable::Unchanged);
                 }

@@ -113,6 +113,13 @@ impl Select {
     /// The fields that spell a key, which must not be stored or quoted.
     pub const KEY_FIELDS: [&str; 3] = ["key", "key_hex", "key_base64"];
 
+    pub const NO_OBJECT: &str = r#"select: expected an object, like {"code": "UNKNOWN_CURRENCY"}"#;
+
+    /// Whether what it matches would confirm a guess at a key or at a restricted field.
+    pub fn is_a_guess(&self, topology: &Topology) -> bool {
+        self.key_bytes() != Ok(None) || self.business.keys().any(|&it| !topology.business.is_public(it))
+    }
+
     /// Moves the business fields of a `select` as it is written to where serde looks for them.
     pub fn nest(written: &mut serde_json::Value) {
         let Some(fields) = written.as_object_mut().filter(|it| !it.contains_key("business")) else { return };
@@ -126,6 +133,9 @@ impl Select {
 
     /// For a `select` that its own author will see the error of, since that may quote it.
     pub fn read(mut written: serde_json::Value) -> Result<Self, String> {
+        if !written.is_object() {
+            return Err(Self::NO_OBJECT.into());
+        }
         Self::nest(&mut written);
         serde_path_to_error::deserialize(written).map_err(|error| error.to_string())
     }
@@ -194,9 +204,9 @@ impl Filter<'_> {
         })
     }
 
-    /// Two texts, of which every matching case has one among its business fields.
-    pub fn business_texts(&self) -> Option<[&str; 2]> {
-        self.business.first().map(|(_, text, hash)| [*text, hash])
+    /// Two texts, of which every matching case has one among the business fields that are not shared.
+    pub fn rare_texts(&self) -> Option<[&str; 2]> {
+        self.business.iter().find(|it| !it.0.is_shared()).map(|(_, text, hash)| [*text, hash])
     }
 
     pub fn admits(&self, case: &Common, urgency: &Urgency<'_>) -> Option<Passed> {

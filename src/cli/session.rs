@@ -84,7 +84,9 @@ impl Session<'_> {
             operators.allow(&self.sender()?.actor, Right::View).map_err(Denied)?;
         }
         let bar = output::Bar::new("indexing cases");
-        Casebook::open(&self.operator, Index::folder().as_deref(), &|done, total| bar.show(done, total))
+        let may_guess = !operators.are_listed() || operators.allow(&self.sender()?.actor, Right::ReadPayloads).is_ok();
+        let book = Casebook::open(&self.operator, Index::folder().as_deref(), &|done, total| bar.show(done, total))?;
+        Ok(Casebook { may_guess, ..book })
     }
 
     /// Prints `rows` as JSON lines, or else has `for_people` print them.

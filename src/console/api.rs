@@ -256,8 +256,9 @@ fn preview(visit: &Visit<'_>) -> Result<Preview> {
 /// An id that is sent again has the result that it had.
 fn command(visit: &Visit<'_>) -> Result<Receipt> {
     let (command, actor) = (body::<Value>(visit)?, &visit.sender()?.actor);
-    let earlier = command["id"].as_str().and_then(|id| visit.console.desk.with_book(|book| book.receipt(id)).ok()?);
-    earlier.filter(|it| it.actor.as_ref() == Some(actor)).map_or_else(|| visit.submit(command), Ok)
+    let ids = command["id"].as_str().into_iter().flat_map(|id| [id.to_owned(), format!("{id}@{actor}")]);
+    let mut results = ids.filter_map(|id| visit.console.desk.with_book(false, |book| book.receipt(&id)).ok()?);
+    results.find(|it| it.actor.as_ref() == Some(actor)).map_or_else(|| visit.submit(command.clone()), Ok)
 }
 
 fn body<T: DeserializeOwned>(visit: &Visit<'_>) -> Result<T> {

@@ -72,7 +72,7 @@ impl Desk {
         self.state().partitions.clone().unwrap_or(Err("Kafka has not answered yet".into()))
     }
 
-    pub fn with_book<T>(self: &Arc<Self>, ask: impl FnOnce(&Casebook<'_>) -> Result<T>) -> Result<T> {
+    pub fn with_book<T>(self: &Arc<Self>, may_guess: bool, ask: impl FnOnce(&Casebook<'_>) -> Result<T>) -> Result<T> {
         if self.wake() {
             self.await_rounds(CHORES.len());
         }
@@ -87,7 +87,7 @@ impl Desk {
         };
         let mut index = view.filter(|it| it.path == path).map_or_else(|| Index::attach(&path), Ok)?;
         index.hold()?;
-        let book = Casebook { operator: &self.operator(), index, now: Clock::start().now() };
+        let book = Casebook { operator: &self.operator(), index, now: Clock::start().now(), may_guess };
         let answer = ask(&book);
         book.index.release()?;
         let mut state = self.state();

@@ -14,12 +14,12 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use axum::Router;
-use axum::extract::{DefaultBodyLimit, RawPathParams, State};
+use axum::body::Body;
+use axum::extract::{RawPathParams, State};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodFilter, on};
-use bytes::Bytes;
 
 use self::desk::Desk;
 use self::guard::Guard;
@@ -28,8 +28,6 @@ use self::visit::Visit;
 use crate::kafka::Cluster;
 use crate::operator::Sender;
 use crate::topology::Topology;
-
-const LARGEST_BODY: usize = 1 << 20;
 
 struct Console {
     desk: Arc<Desk>,
@@ -70,7 +68,7 @@ pub fn router(cluster: Arc<Cluster>, topology: Arc<Topology>, sign_in: SignIn) -
         };
         router = router.route(path, on(if method == "POST" { MethodFilter::POST } else { MethodFilter::GET }, handle));
     }
-    let router = router.layer(DefaultBodyLimit::max(LARGEST_BODY)).layer(axum::middleware::map_response(guard::harden));
+    let router = router.layer(axum::middleware::map_response(guard::harden));
     router.with_state(Arc::new(console))
 }
 
@@ -79,12 +77,12 @@ async fn serve(
     State(console): State<Arc<Console>>,
     name: String,
     parts: Parts,
-    body: Bytes,
+    body: Body,
     answer: Answer,
 ) -> Response {
     let work = move || {
-        let mut visit = Visit::new(&console, name, &parts, body);
-        let answered = visit.admit().and_then(|()| answer(&visit));
+        let mut visit = Visit::new(&console, name, &parts);
+        let answered = visit.admit().and_then(|()| visit.take_in(body)).and_then(|()| answer(&visit));
         answered.unwrap_or_else(|error| visit.failure(&error))
     };
     tokio::task::spawn_blocking(work).await.unwrap_or_else(|_| StatusCode::INTERNAL_SERVER_ERROR.into_response())

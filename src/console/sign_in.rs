@@ -137,6 +137,7 @@ fn claimed(token: &str, jwt: &Jwt, keys: &Mutex<Option<(Instant, JwkSet)>>) -> O
     rules.set_required_spec_claims(&["exp", "iss", "aud"]);
     rules.validate_nbf = true;
     let claims = jsonwebtoken::decode::<serde_json::Value>(token, &key, &rules).ok()?.claims;
-    let is_unconfirmed = jwt.claim == "email" && claims["email_verified"] == false;
+    let is_unconfirmed =
+        jwt.claim == "email" && claims.get("email_verified").is_some_and(|it| it != true && it != "true");
     claims[&jwt.claim].as_str().filter(|_| !is_unconfirmed).map(str::to_owned)
 }

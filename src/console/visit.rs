@@ -1,13 +1,17 @@
 //! One request: who made it, what it says, and what it may do.
 
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
+use axum::body::Body;
 use axum::http::request::Parts;
 use axum::http::{Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use serde_json::{Value, json};
+use tokio::runtime::Handle;
+use tokio::time::timeout;
 
 use super::{Console, Turned, api, pages};
 use crate::case::receipt::Receipt;
@@ -21,6 +25,10 @@ use crate::topology::settings::flat_schema;
 
 pub(super) static FILTERS: LazyLock<Vec<Field>> =
     LazyLock::new(|| fields::of(flat_schema::<Select>().as_value(), &["ranges"]));
+/// The largest, and how long it may take.
+const BODY: (usize, Duration) = (1 << 20, Duration::from_secs(20));
+const STRANGERS_BODY: (usize, Duration) = (4 << 10, Duration::from_secs(2));
+const MOST_FIELDS: usize = 2000;
 /// What a query may have beside its filters.
 const NOT_FILTERS: [&str; 6] = ["from", "limit", "by", "type", "done", "back"];
 
@@ -38,11 +46,28 @@ pub(super) struct Visit<'a> {
 }
 
 impl<'a> Visit<'a> {
-    pub fn new(console: &'a Console, name: String, request: &'a Parts, body: Bytes) -> Self {
-        let encoded =
-            if request.method == Method::POST { &body } else { request.uri.query().unwrap_or_default().as_bytes() };
-        let fields = form_urlencoded::parse(encoded).into_owned().filter(|(_, value)| !value.is_empty()).collect();
-        Self { console, request, name, fields, body, who: None, is_admitted: false }
+    pub fn new(console: &'a Console, name: String, request: &'a Parts) -> Self {
+        Self { console, request, name, fields: Vec::new(), body: Bytes::new(), who: None, is_admitted: false }
+    }
+
+    /// Comes after [`Self::admit`], so that a stranger can make us hold little, and not for long.
+    pub fn take_in(&mut self, body: Body) -> Result<()> {
+        let (largest, patience) = if self.is_admitted { BODY } else { STRANGERS_BODY };
+        let read = Handle::current().block_on(async { timeout(patience, axum::body::to_bytes(body, largest)).await });
+        let too_much = || {
+            Turned(
+                StatusCode::PAYLOAD_TOO_LARGE,
+                format!("a request has up to {largest} bytes and {MOST_FIELDS} fields"),
+            )
+        };
+        let too_slow = |_| Turned(StatusCode::REQUEST_TIMEOUT, "the request's body came too slowly".into());
+        self.body = read.map_err(too_slow)?.map_err(|_| too_much())?;
+        let uri = &self.request.uri;
+        let is_form = self.request.method == Method::POST && !uri.path().starts_with("/api/");
+        let fields =
+            form_urlencoded::parse(if is_form { &self.body } else { uri.query().unwrap_or_default().as_bytes() });
+        self.fields = fields.into_owned().filter(|(_, value)| !value.is_empty()).take(MOST_FIELDS + 1).collect();
+        Ok(if self.fields.len() > MOST_FIELDS { Err(too_much()) } else { Ok(()) }?)
     }
 
     pub fn admit(&mut self) -> Result<()> {
@@ -113,7 +138,7 @@ impl<'a> Visit<'a> {
 
     pub fn with_book<T>(&self, ask: impl FnOnce(&Casebook<'_>) -> Result<T>) -> Result<T> {
         self.allow(Right::View)?;
-        self.console.desk.with_book(ask)
+        self.console.desk.with_book(self.may(Right::ReadPayloads), ask)
     }
 
     /// It never waits for the index first. The controller checks the sender's rights, so that a refusal is on record.

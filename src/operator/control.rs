@@ -11,8 +11,9 @@ use crate::case::journal::Entry;
 use crate::case::receipt::{Receipt, Received};
 use crate::case::signature;
 use crate::kafka::{Fetched, Pacing, Producer, Reader};
-use crate::model::{Outgoing, Record, Side, format};
+use crate::model::{Name, Outgoing, Record, Side, format};
 use crate::telemetry::Clock;
+use crate::topology::access::is_same;
 
 /// Reads `command` as the controller would, so that a mistake is found before anything is shown or sent.
 pub fn understand(command: &Value) -> Result<Action> {
@@ -34,14 +35,17 @@ impl Operator<'_> {
         self.write(record)?;
 
         let (mut began, mut slow, mut receipt) = (Instant::now(), Some(slow), None);
+        let is_ours = |actor: &Option<Name>| actor.as_ref().is_none_or(|it| is_same(it, sender.actor.trim()));
         while receipt.is_none() {
             reader.poll(Duration::from_millis(100), |_, fetched| -> Result<()> {
                 let Fetched::Record(record) = fetched else { return Ok(()) };
                 let is_a_result =
                     record.key.as_ref().is_some_and(|it| it.starts_with(b"command/") || it.starts_with(b"rejected/"));
                 match is_a_result.then(|| Entry::read(&record)).transpose()? {
-                    Some(Entry::Receipt(it)) if it.text("id").unwrap_or(&it.id) == id => receipt = Some(*it),
-                    Some(Entry::Rejection(it)) if *it.id == id => bail!(Denied(it.error)),
+                    Some(Entry::Receipt(it)) if it.text("id").unwrap_or(&it.id) == id && is_ours(&it.actor) => {
+                        receipt = Some(*it)
+                    }
+                    Some(Entry::Rejection(it)) if *it.id == id && is_ours(&it.actor) => bail!(Denied(it.error)),
                     _ => {}
                 }
                 Ok(())
@@ -68,10 +72,10 @@ impl Operator<'_> {
         let record = self.seal(command, sender)?.0;
         let received =
             Received::parse(record.value.as_deref().unwrap_or_default()).context("the command cannot be written")?;
-        let right = received.command.as_ref().map_err(|why| Usage(why.clone()))?.right;
+        let command = received.command.as_ref().map_err(|why| Usage(why.clone()))?;
         self.write(record.clone()).context("the read cannot be put on record, so nothing is shown")?;
         signature::verify(&record, &received, &self.topology, Clock::start().now()).map_err(Denied)?;
-        Ok(self.topology.operators.allow(&sender.actor, right).map_err(Denied)?)
+        Ok(command.allowed(&self.topology).map_err(Denied)?)
     }
 
     /// The record, and its id.

@@ -13,16 +13,18 @@ use anyhow::{Context, Result, ensure};
 use foldhash::HashMap;
 use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, TransactionBehavior, params};
 
+use super::bloom;
 use super::{Operator, PATIENCE, Progress};
 use crate::case::Case;
 use crate::case::journal::Entry;
 use crate::case::split::Common;
 use crate::case::tally::Sums;
 use crate::kafka::{Fetched, Pacing, Reader};
+use crate::model::business::Shown;
 use crate::model::{CaseId, Digest, KeyHash, Partition, Record, format};
 
 /// Part of the file's name. Another layout is another file.
-const LAYOUT: u32 = 3;
+const LAYOUT: u32 = 4;
 /// Cases are summed up in blocks of this many offsets of the case topic, so that most questions read none of them.
 pub(super) const BLOCK: i64 = 4096;
 /// A block's sums are also kept for each combination of its shared business fields, unless it has more than this.
@@ -33,6 +35,7 @@ const TABLES: &str = "
     CREATE TABLE IF NOT EXISTS cases (opened INTEGER PRIMARY KEY, place INTEGER, key INTEGER, kind INTEGER, own BLOB);
     CREATE TABLE IF NOT EXISTS sums (block INTEGER, kind INTEGER, json BLOB, PRIMARY KEY (block, kind)) WITHOUT ROWID;
     CREATE TABLE IF NOT EXISTS splits (block INTEGER, kind INTEGER, json BLOB, PRIMARY KEY (block, kind));
+    CREATE TABLE IF NOT EXISTS blooms (block INTEGER PRIMARY KEY, filter BLOB);
     CREATE TABLE IF NOT EXISTS entries (name TEXT PRIMARY KEY, at INTEGER, json BLOB) WITHOUT ROWID;
     CREATE INDEX IF NOT EXISTS by_time ON entries (at);";
 /// Made after the first build, which is quicker without them.
@@ -180,10 +183,16 @@ fn state(db: &Connection) -> Result<(i64, i64)> {
 
 fn sum_up(db: &Connection, block: i64) -> Result<()> {
     let (mut kinds, mut shared) = (HashMap::<i64, HashMap<String, Sums>>::default(), String::new());
+    let mut filter = None;
     let mut cases = db.prepare_cached("SELECT kind, own FROM cases WHERE opened >= ? AND opened < ?")?;
     let mut rows = cases.query([block * BLOCK, (block + 1) * BLOCK])?;
     while let Some(row) = rows.next()? {
         let (splits, own) = (kinds.entry(row.get(0)?).or_default(), super::query::particulars(row)?);
+        for (_, Shown::Public(text) | Shown::Restricted { hash: text }) in
+            own.business.iter().filter(|it| !it.0.is_shared())
+        {
+            bloom::add(filter.get_or_insert_with(|| vec![0; bloom::BYTES]), text);
+        }
         shared.clear();
         own.business.pack_shared(&mut shared);
         match splits.get_mut(&shared) {
@@ -193,6 +202,7 @@ fn sum_up(db: &Connection, block: i64) -> Result<()> {
     }
     db.prepare_cached("DELETE FROM sums WHERE block = ?")?.execute([block])?;
     db.prepare_cached("DELETE FROM splits WHERE block = ?")?.execute([block])?;
+    db.prepare_cached("REPLACE INTO blooms VALUES (?, ?)")?.execute((block, filter))?;
     for (kind, splits) in kinds {
         let mut sums = Sums::default();
         splits.values().for_each(|it| sums.merge(it));

@@ -1,6 +1,7 @@
 //! What an operator can ask and do from outside. Questions need no running Inquest.
 
 pub mod acls;
+mod bloom;
 mod change;
 mod control;
 pub mod describe;

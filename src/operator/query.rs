@@ -28,11 +28,18 @@ pub struct Casebook<'a> {
     pub operator: &'a Operator<'a>,
     pub index: Index,
     pub now: Time,
+    /// Whoever asks may select by keys and restricted fields.
+    pub may_guess: bool,
 }
 
 impl<'a> Casebook<'a> {
     pub fn open(operator: &'a Operator<'a>, folder: Option<&std::path::Path>, progress: Progress<'_>) -> Result<Self> {
-        Ok(Self { operator, index: Index::open(operator, folder, progress)?, now: Clock::start().now() })
+        Ok(Self {
+            operator,
+            index: Index::open(operator, folder, progress)?,
+            now: Clock::start().now(),
+            may_guess: true,
+        })
     }
 
     pub fn refresh(&mut self) -> Result<()> {

@@ -11,7 +11,7 @@ use rusqlite::types::Value;
 
 use super::index::{BLOCK, stem_of};
 use super::query::{find, particulars};
-use super::{Casebook, Missing, Usage, listed};
+use super::{Casebook, Denied, Missing, Usage, bloom, listed};
 use crate::case::select::{Filter, Passed, Select};
 use crate::case::split::{Common, Halves};
 use crate::case::tally::Sums;
@@ -36,6 +36,9 @@ type Visit<'v> = dyn FnMut(Halves<'_>, i64, Passed) -> Result<ControlFlow<()>> +
 
 impl<'a> Search<'a> {
     pub fn new(book: &'a Casebook<'a>, select: &'a Select) -> Result<Self> {
+        if !book.may_guess && select.is_a_guess(&book.operator.topology) {
+            bail!(Denied("a key or a restricted field is no filter for one who lacks the role `read_payloads`".into()));
+        }
         let secret = if select.needs_secret() { book.operator.secret()? } else { Secret([0; 16]) };
         let filter = select.filter(&secret, &book.operator.topology).map_err(Usage)?;
         let lookup = match (openings(book, select)?.filter(|_| select.ranges.is_none()), filter.key) {
@@ -121,34 +124,41 @@ impl<'a> Search<'a> {
 
     fn read(&mut self, from: i64, blocks: Blocks, visit: &mut Visit<'_>) -> Result<()> {
         if let Some((condition, value)) = self.lookup.take() {
-            return self.rows(condition, [value, Value::Null], from..i64::MAX, None, visit).map(drop);
+            return self.rows(condition, value, from..i64::MAX, None, visit).map(drop);
         }
-        // SQLite passes over a row for less than it takes to hand one out.
-        let texts = self.filter.business_texts().map(|texts| texts.map(|it| Value::Blob(it.replace('\0', "").into())));
-        let condition = if texts.is_some() { "(instr(own, ?1) OR instr(own, ?2))" } else { "true" };
         for (block, kinds) in blocks {
-            let (values, offsets) =
-                (texts.clone().unwrap_or([Value::Null, Value::Null]), from.max(block * BLOCK)..(block + 1) * BLOCK);
-            if self.rows(condition, values, offsets, Some(&kinds), visit)?.is_break() {
+            let offsets = from.max(block * BLOCK)..(block + 1) * BLOCK;
+            if self.may_be_in(block)? && self.rows("true", Value::Null, offsets, Some(&kinds), visit)?.is_break() {
                 break;
             }
         }
         Ok(())
     }
 
+    fn may_be_in(&self, block: i64) -> Result<bool> {
+        let Some(texts) = self.filter.rare_texts() else { return Ok(true) };
+        let mut statement = self.book.index.db.prepare_cached("SELECT filter FROM blooms WHERE block = ?")?;
+        Ok(statement.query_row([block], |row| {
+            Ok(row
+                .get_ref(0)?
+                .as_blob_or_null()?
+                .is_some_and(|filter| texts.iter().any(|it| bloom::may_have(filter, it))))
+        })?)
+    }
+
     /// `kinds` are sorted.
     fn rows(
         &mut self,
         condition: &str,
-        [first, second]: [Value; 2],
+        value: Value,
         offsets: Range<i64>,
         kinds: Option<&[i64]>,
         visit: &mut Visit<'_>,
     ) -> Result<ControlFlow<()>> {
         let sql =
-            format!("SELECT kind, own FROM cases WHERE {condition} AND opened >= ?3 AND opened < ?4 ORDER BY opened");
+            format!("SELECT kind, own FROM cases WHERE {condition} AND opened >= ?2 AND opened < ?3 ORDER BY opened");
         let mut statement = self.book.index.db.prepare_cached(&sql)?;
-        let mut rows = statement.query([first, second, offsets.start.into(), offsets.end.into()])?;
+        let mut rows = statement.query([value, offsets.start.into(), offsets.end.into()])?;
         let mut last = None;
         while let Some(row) = rows.next()? {
             let kind = row.get(0)?;

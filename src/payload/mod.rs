@@ -90,6 +90,11 @@ impl Payload {
         part.json_body(record).or_else(|| part.decode(record, shape).map(|it| format::encode(&it)))
     }
 
+    /// The bytes that [`Self::document`] would parse, if they need no other decoding.
+    pub fn plain_json(&self, record: &Record) -> Option<Bytes> {
+        self.value.as_ref().map_or(record.value.clone(), |part| part.json_body(record)).filter(|it| it.len() <= LARGEST)
+    }
+
     /// The key as its schema reads it.
     pub fn key(&self, record: &Record) -> Option<Value> {
         self.key.as_ref()?.decode(record, Shape::Read)

@@ -6,6 +6,7 @@ use std::sync::{Arc, LazyLock};
 use cel::{Env, Program, RuntimeOptions, Value};
 use regex::Regex;
 
+use super::cel_value::Builder;
 use crate::model::{Record, nearest};
 use crate::payload::{Payload, Shape};
 
@@ -73,18 +74,27 @@ impl Conditions {
         let lossy = |bytes: Option<&[u8]>| String::from_utf8_lossy(bytes.unwrap_or_default()).into_owned();
         let mut context = cel::Context::with_env(self.env.clone());
         for &name in &self.used {
-            let value = match name {
-                "key" => payload.key(record).map_or_else(|| lossy(record.key.as_deref()).into(), from_json),
+            match name {
+                "key" => match payload.key(record) {
+                    Some(key) => context.add_variable_as_val(name, Builder(None).convert(key)),
+                    None => context.add_variable_from_value(name, lossy(record.key.as_deref())),
+                },
                 "headers" => {
                     let header = |(name, value)| (lossy(Some(name)).to_lowercase(), lossy(value));
-                    record.headers.iter().map(header).collect::<HashMap<_, _>>().into()
+                    context.add_variable_from_value(name, record.headers.iter().map(header).collect::<HashMap<_, _>>());
                 }
                 "value" => {
-                    from_json(payload.document(record, self.fields.as_deref().map_or(Shape::Read, Shape::Fields)))
+                    let fields = self.fields.as_deref();
+                    let value = match payload.plain_json(record) {
+                        Some(text) => Builder(fields).parse(&text),
+                        None => {
+                            Builder(None).convert(payload.document(record, fields.map_or(Shape::Read, Shape::Fields)))
+                        }
+                    };
+                    context.add_variable_as_val(name, value);
                 }
-                _ => own(name),
-            };
-            context.add_variable_from_value(name, value);
+                _ => context.add_variable_from_value(name, own(name)),
+            }
         }
         Scope(context)
     }
@@ -98,20 +108,6 @@ impl Scope {
             Ok(_) => Err("the result is neither true nor false".into()),
             Err(error) => Err(error.to_string()),
         }
-    }
-}
-
-/// The crate's own conversion makes whole numbers unsigned, on which `value.count + 1` fails.
-fn from_json(json: serde_json::Value) -> Value {
-    use serde_json::Value as Json;
-    match json {
-        Json::Null => Value::Null,
-        Json::Bool(it) => Value::Bool(it),
-        Json::Number(it) => (it.as_i64().map(Value::Int).or(it.as_u64().map(Value::UInt)))
-            .unwrap_or_else(|| Value::Float(it.as_f64().unwrap_or(f64::NAN))),
-        Json::String(it) => it.into(),
-        Json::Array(items) => items.into_iter().map(from_json).collect::<Vec<_>>().into(),
-        Json::Object(it) => it.into_iter().map(|(name, it)| (name, from_json(it))).collect::<HashMap<_, _>>().into(),
     }
 }
 

@@ -5,6 +5,7 @@
 
 pub mod access;
 pub mod business;
+mod cel_value;
 pub mod checks;
 mod compile;
 mod conditions;

@@ -78,6 +78,7 @@ pub struct Subject<'a> {
 impl Rules {
     pub(super) fn compile(written: Vec<Settings>, tiers: &[Tier], faults: &mut Faults) -> Self {
         let mut rules = Self { rules: Vec::new(), conditions: Conditions::new(&VARIABLES) };
+        let has_owner_for_all = written.iter().any(|it| it.when.is_none() && it.business_owner.is_some());
         for (index, rule) in written.into_iter().enumerate() {
             let (setting, Some(name)) = (child("rules", index), rule.name) else { continue };
             let mut refuse = |part, problem: &str, cure: &str| faults.add(&child(&setting, part), problem, cure);
@@ -86,6 +87,14 @@ impl Rules {
             }
             if rule.tier.as_ref().is_some_and(|name| !tiers.iter().any(|it| *it.name == **name)) {
                 refuse("tier", "there is no such tier", "add it to `tiers`");
+            }
+            let needs_owner = |name: &String| tiers.iter().any(|it| *it.name == **name && it.business_approval);
+            if rule.tier.as_ref().is_some_and(needs_owner) && rule.business_owner.is_none() && !has_owner_for_all {
+                refuse(
+                    "tier",
+                    "its business owner has to approve, and a planner could name anyone",
+                    "add `business_owner`",
+                );
             }
             if rule.accept_loss.is_some() && rule.owner.is_none() && rule.business_owner.is_none() {
                 refuse("accept_loss", "a loss is accepted in somebody's name", "add `business_owner` or `owner`");

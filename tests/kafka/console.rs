@@ -27,6 +27,7 @@ fn with_no_sign_in_it_shows_cases_and_nothing_else() {
     assert_eq!(anyone.get(&format!("/api/cases/{}", p.id(0, 999))).status, 404);
 
     assert_eq!(anyone.post("/api/commands", &stop()).status, 403);
+    assert_eq!(anyone.get("/api/cases?key=k0").status, 403);
     assert_eq!(anyone.post("/api/evidence", &json!({"id": ids[0], "reason": "r"})).status, 403);
     assert!(!anyone.get(&format!("/cases/{}", p.id(0, 0))).body.contains("poison"));
     assert!(p.read("control").is_empty());
@@ -41,7 +42,7 @@ fn with_no_sign_in_it_shows_cases_and_nothing_else() {
 fn sums_follow_the_cases_as_they_change() {
     // The last block has too many tenants to keep sums for each.
     let tenant = |number: i64| number % if number < 8500 { 3 } else { 400 };
-    let amounts = json!({"amount": {"payload": "/cents", "public": true}, "currency": {"value": "EUR", "public": true}, "tenant": {"payload": "/tenant"}});
+    let amounts = json!({"amount": {"payload": "/cents", "public": true}, "currency": {"value": "EUR", "public": true}, "tenant": {"payload": "/tenant", "public": true}});
     let p = Pipeline::sidecar(1)
         .in_format("batch")
         .with(json!({"payload": {"format": "json"}, "business": {"fields": amounts}}));
@@ -65,9 +66,8 @@ fn sums_follow_the_cases_as_they_change() {
     let of_one_tenant = || (0..9000).filter(|&it| it % 7 != 0 && tenant(it) == 1);
     wait_sum("tenant=t1", &mut of_one_tenant());
     let groups = anyone.get("/api/groups?by=tenant&limit=1000").json();
-    assert!(
-        groups.as_array().unwrap().iter().any(|it| it["value"].is_object() && it["count"] == of_one_tenant().count())
-    );
+    assert!(groups.as_array().unwrap().iter().any(|it| it["count"] == of_one_tenant().count()));
+    wait_sum("amount=4321", &mut (4321..=4321));
     let as_of = p.case(&p.id(0, 5000))["opened_offset"].take();
     wait_sum(&format!("all=true&as_of={as_of}"), &mut (0..=5000));
 }
@@ -94,6 +94,8 @@ fn other_sites_and_names_are_refused_and_text_stays_text() {
     }
     assert_eq!(oncall.send("POST /api/commands", &[], &" ".repeat((1 << 20) + 1)).status, 413);
     assert_eq!(oncall.send("POST /api/commands", &[], &"[".repeat(100_000)).status, 400);
+    assert_eq!(oncall.send("POST /act", &[], &"a=1&".repeat(3000)).status, 413);
+    assert_eq!(oncall.post("/api/previews", &json!({"type": "cases.acknowledge", "select": [[]]})).status, 400);
     assert!(p.read("control").is_empty());
     assert_eq!(oncall.send("GET /", &[("host", "Inquest.example:443")], "").status, 200);
     let away = oncall.submit("/act", &[("type", "redrive.stop"), ("reason", MARKUP), ("back", "//elsewhere.example")]);
@@ -126,7 +128,7 @@ fn a_proxys_token_counts_only_as_its_issuer_signed_it() {
         claims[name] = value;
         Visitor { address: address.clone(), credential: ("x-assertion", signer.token(&claims)) }
     };
-    let flaws = json!({"iss": "other", "aud": "other", "exp": now - 600, "nbf": now + 600, "email": "console", "email_verified": false});
+    let flaws = json!({"iss": "other", "aud": "other", "exp": now - 600, "nbf": now + 600, "email": "console", "email_verified": "false"});
     for (name, value) in flaws.as_object().unwrap() {
         assert_eq!(bearing(&issuer, name, value.clone()).get("/api/me").status, 401, "{name}");
     }

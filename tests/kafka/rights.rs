@@ -41,9 +41,11 @@ const COMMANDS: [(&str, &str, &str, &str); 26] = [
 fn staffed(beside: &[&str]) -> Pipeline {
     let p = Pipeline::sidecar(1);
     p.employ(ALL_RIGHTS.iter().flat_map(|&right| {
+        // A repair, and the sight of one, tell of the payload.
+        let beside = [beside, if ["repair", "approve"].contains(&right) { &["read_payloads"] } else { &[] }].concat();
         let others = Vec::from_iter(ALL_RIGHTS.into_iter().filter(|&it| it != right));
         [
-            p.person(&format!("only-{right}"), &[&[right], beside].concat()),
+            p.person(&format!("only-{right}"), &[&[right], &beside[..]].concat()),
             p.person(&format!("all-but-{right}"), &others),
         ]
     }));
@@ -103,18 +105,9 @@ fn every_command_takes_its_right_on_the_control_topic() {
 
 #[test]
 fn every_command_takes_its_right_on_the_command_line() {
-    // It counts what it selects, and shows a repair before it sends one.
+    // It counts what it selects.
     let p = staffed(&["view"]);
     p.write("fixed.json", GOOD);
-    let mut topology: Value = serde_json::from_slice(&std::fs::read(p.path("topology.yaml")).unwrap()).unwrap();
-    for it in topology["operators"].as_array_mut().unwrap() {
-        if it["name"] == "only-repair" || it["name"] == "only-approve" {
-            it["roles"].as_array_mut().unwrap().push("read_payloads".into());
-        }
-    }
-    p.stop();
-    p.set(topology);
-    p.start();
     try_each_command(&p, |actor, [.., line]| {
         p.printed(&Vec::from_iter(filled(&p, line).split(' ').chain(["--yes", "--identity", actor])))
     });
@@ -157,6 +150,11 @@ fn every_command_and_route_takes_its_right_in_the_console() {
             [(403, false), (200, true)]
         );
     }
+    let guess = json!({"type": "cases.note", "select": {"key": "k0"}, "note": "n"});
+    let statuses = |name| [as_(name).get("/api/cases?key=k0").status, as_(name).post("/api/commands", &guess).status];
+    assert_eq!(["all-but-read_payloads", "only-read_payloads"].map(statuses), [[403, 409], [200, 200]]);
+    assert_eq!(p.latest("command").values().filter(|it| it["command"]["select"]["key_hash"].is_string()).count(), 1);
+    assert_mentions(as_("all-but-read_payloads").post("/api/commands", &repair).body, "lacks the role `read_payloads`");
     let stop = |name| as_(name).submit("/act", &[("type", "redrive.stop")]);
     assert_mentions(stop("all-but-stop").body, "lacks the role `stop`");
     assert_eq!(stop("only-stop").status, 303);
@@ -250,6 +248,10 @@ fn a_replay_takes_two_people_and_for_some_tiers_the_business_owner() {
     assert_mentions(as_("author", "redrive approve fix").unwrap_err(), "someone else");
     assert_mentions(as_("author", "redrive approve fix --actor treasurer").unwrap_err(), "not its `actor`");
     assert_mentions(as_("colleague", "redrive approve fix").unwrap_err(), "for finance to decide");
+    assert_mentions(
+        as_("author", "cases assign --all --business-owner colleague").unwrap_err(),
+        "for finance to decide",
+    );
     assert!(p.app.replays().is_empty());
 
     // The key is in an agent alone.

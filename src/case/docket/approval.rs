@@ -26,7 +26,10 @@ impl Docket {
         }
         let rows = self.member_rows(name);
         if !plan.is_shadow() {
-            rows.iter().try_for_each(|&row| self.check_business_owner(self.cases.common(row), &asker.actor()))?;
+            let claimed =
+                self.cases.rows_where(|it| it.claim.as_ref().is_some_and(|it| it.plan.as_ref() == Some(name)));
+            let mut all = rows.iter().copied().chain(claimed);
+            all.try_for_each(|row| self.check_business_owner(self.cases.common(row), &asker.actor()))?;
         }
         if is_renewal {
             self.grant(name, asker);

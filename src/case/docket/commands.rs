@@ -81,7 +81,7 @@ impl Docket {
     /// Lets a command that only stops things act while earlier ones are unfinished. Its turn still comes.
     pub fn forestall(&mut self, record: &Record, now: Time) {
         let command = self.admit(record, now).ok().and_then(|it| it.command.ok());
-        let command = command.filter(|it| self.site.topology.operators.allow(&it.actor, it.right).is_ok());
+        let command = command.filter(|it| it.allowed(&self.site.topology).is_ok());
         let stops =
             |it: &Command| matches!(it.action, Action::Stop { .. } | Action::PausePlan { .. } | Action::Pause { .. });
         if let Some(command) = command.filter(stops) {
@@ -98,7 +98,7 @@ impl Docket {
         // A claim that an earlier input has earned or lost must count for this command.
         self.advance_chains(now);
         let rows = received.command.as_ref().map_err(String::clone).and_then(|command| {
-            self.site.topology.operators.allow(&command.actor, command.right)?;
+            command.allowed(&self.site.topology)?;
             match &command.action {
                 Action::Quarantine { .. } => Ok(Vec::new()),
                 Action::Read { select, .. } => Ok(self.select(select, now).unwrap_or_default()),

@@ -305,3 +305,20 @@ fn no_spoiled_envelope_or_command_panics_or_stores_what_cannot_be_read() {
         assert!(bench.journal.iter().all(|it| Entry::read(it).is_ok()), "seed {seed}");
     }
 }
+
+#[test]
+fn a_patch_cannot_blow_a_value_up() {
+    let (bench, record) =
+        (Bench::new("none"), Record::new("k", Some(json!({"a": "x".repeat(50_000)}).to_string().into())));
+    let mend = |patch: Value| {
+        let change = crate::case::repair::Change::of(&crate::case::command::Mending {
+            patch: Some(patch),
+            ..Default::default()
+        })?;
+        change.apply(&record, &bench.docket.site.topology).map(drop).map_err(|why| why.to_string())
+    };
+    let doublings = |count| (0..count).map(|it| json!({"op": "copy", "from": "", "path": format!("/{it}")})).collect();
+    assert_eq!(mend(doublings(1)), Ok(()));
+    assert!(mend(doublings(8)).unwrap_err().contains("three times"));
+    assert!(mend(json!([{"op": "add", "path": "/a".repeat(33), "value": 1}])).unwrap_err().contains("parts in a path"));
+}

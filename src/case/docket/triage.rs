@@ -36,9 +36,9 @@ impl Docket {
             return Err("there is nothing to assign; give `owner`, `business_owner`, `tier` or `incident`".into());
         }
         // Or anyone could take a case out of its owner's hands, and then have it approved.
-        for case in rows.iter().map(|&row| self.cases.common(row)).filter(|it| it.triage.business_owner.is_some()) {
-            let changes = |new: &Option<Name>, old| new.is_some() && new != old;
-            if changes(tier, &case.triage.tier) || changes(business_owner, &case.triage.business_owner) {
+        for case in rows.iter().map(|&row| self.cases.common(row)) {
+            let (changes, owner) = (|new: &Option<Name>, old| new.is_some() && new != old, &case.triage.business_owner);
+            if changes(tier, &case.triage.tier) || owner.is_some() && changes(business_owner, owner) {
                 self.check_business_owner(case, &asker.actor())?;
             }
         }

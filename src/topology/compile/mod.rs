@@ -287,7 +287,8 @@ impl Compiler<'_> {
 
     fn secret(&mut self, setting: &str, path: &str) -> Option<String> {
         self.surroundings.locate_secret(path);
-        self.read(setting, path)
+        let text = Some(self.read(setting, path)?).filter(|it| !it.trim().is_empty());
+        text.or_else(|| self.refuse(setting, format!("`{path}` is empty"), "put the secret in it"))
     }
 
     fn read(&mut self, setting: &str, path: &str) -> Option<String> {
