@@ -40,7 +40,15 @@ def get(port: int, path: str) -> bytes | None:
 
 def paths(source: str, total: int) -> list[str]:
     """The deep pages begin after nine tenths of the cases."""
-    lists = ["", f"?from={total * 9 // 10}", "?state=open&tenant=DE", "?key=customer-7", "?operation_id=none", "?owner=nobody", "?plan=sixth"]
+    lists = [
+        "",
+        f"?from={total * 9 // 10}",
+        "?state=open&tenant=DE",
+        "?key=customer-7",
+        "?operation_id=none",
+        "?owner=nobody",
+        "?plan=sixth",
+    ]
     both = ["/causes", *(f"/cases{it}" for it in lists), f"/cases/{source}/0/7", "/plans", "/plans/sixth", "/audit"]
     calls = ["/overview", "/partitions", "/groups?by=tenant", *both]
     return ["/", *both, "/act?type=cases.close&state=open", *(f"/api{it}" for it in calls)]
