@@ -12,7 +12,7 @@ async function refresh() {
   for (const part of document.querySelectorAll("[data-live], [data-reload]")) {
     const next = fresh.getElementById(part.id);
     if (next && next.innerHTML !== part.innerHTML && !isInUse(part)) {
-      const place = focusable(part).indexOf(document.activeElement);
+      const place = focusable(part).findIndex((it) => it === document.activeElement);
       part.replaceWith(next);
       focusable(next)[place]?.focus({ preventScroll: true });
     }
