@@ -71,6 +71,10 @@ impl Cluster {
         Ok(Self { config, probe, offsets, admin: None, only_broker: None })
     }
 
+    pub fn is_embedded(&self) -> bool {
+        self.only_broker.is_some()
+    }
+
     pub fn embedded(config: Config, group: &str) -> Result<Self> {
         Ok(Self { only_broker: Some(1), ..Self::without_admin(config, group)? })
     }

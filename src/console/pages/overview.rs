@@ -20,11 +20,12 @@ const CAUSES_SHOWN: usize = 5;
 
 pub(super) fn show(visit: &Visit<'_>) -> Result<Response> {
     let (it, partitions, now) = (api::overview(visit)?, visit.console.desk.partitions(), Clock::start().now());
-    let is_watching = visit.topology().is_watching();
+    // The demo's broker keeps neither offsets nor members.
+    let has_partitions = !visit.topology().is_watching() && !visit.console.desk.operator().cluster.is_embedded();
     let halted = partitions
         .iter()
         .flatten()
-        .filter(|it| !is_watching && !["flowing", "backing_off"].contains(&it.state))
+        .filter(|it| has_partitions && !["flowing", "backing_off"].contains(&it.state))
         .count();
     let most = it.ages.iter().map(|it| it.1).max().unwrap_or(0).max(1);
     Ok(page(
@@ -48,12 +49,12 @@ pub(super) fn show(visit: &Visit<'_>) -> Result<Response> {
                 }
                 @if !it.causes.is_empty() {
                     section.card {
-                        header { h2 { "Most pressing causes" } a href="/causes" { "All " (counted(it.causes.len() as u64, "cause")) } }
+                        header { h2 { "Most pressing causes" } a href="/causes" { "See all" @if it.causes.len() > CAUSES_SHOWN { " " (figure(it.causes.len() as u64)) } } }
                         (parts::causes(&it.causes[..it.causes.len().min(CAUSES_SHOWN)], &[], now))
                     }
                 }
                 @if !it.activity.plans.is_empty() { section.card { h2 { "Plans" } (plans::table(&it.activity.plans, now)) } }
-                @if !is_watching {
+                @if has_partitions {
                     section.card {
                         header { h2 { "Partitions" } form action="/act" { (parts::actions(visit, if it.activity.paused.is_none() { &["consumer.pause"] } else { &[] })) } }
                         @match &partitions { Ok(partitions) => (states(visit, partitions)), Err(why) => p.notice.warn { (sentence(why)) } }
