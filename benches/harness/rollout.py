@@ -76,7 +76,7 @@ def rolling(broker: Broker, scale: float) -> dict[str, float]:
         wait_for("every record", lambda: topology.committed() >= sent())
         return {
             "records": sent(),
-            "repeated calls": handler.accepted() - sent(),
+            "repeated calls": len(handler.delays_us()) - sent(),
             "cases": broker.count(f"{name}.dlq"),
             "longest wait, s": max(handler.delays_us()) / 1e6,
         }
