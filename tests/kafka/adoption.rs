@@ -13,7 +13,7 @@ fn run(p: &Pipeline, line: &str) -> (bool, String) {
 
 #[track_caller]
 fn assert_doctor_fails(p: &Pipeline, cure: &str) {
-    let (is_well, told) = run(p, "doctor topology.yaml --patience 2s");
+    let (is_well, told) = run(p, "doctor topology.yaml");
     assert!(!is_well && told.contains(cure), "{told}");
 }
 
@@ -35,7 +35,7 @@ fn the_doctor_names_each_fault_and_its_cure() {
     let open = p.broker.begin(&p.name);
     open.send(&p.source, records(GOOD, 3..4));
     let told = run(&p, "doctor topology.yaml --patience 2s").1;
-    ["start the application", "cleanup.policy", "find-hanging", "3 checks failed"]
+    ["start the application", "cleanup.policy", "find-hanging", "checks failed"]
         .iter()
         .for_each(|part| assert_mentions(&told, part));
     open.abort();

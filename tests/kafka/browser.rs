@@ -3,7 +3,8 @@
 use crate::rig::*;
 
 const ENTER: &str = "\u{e007}";
-const FAILED: usize = 120;
+const PAYMENTS: usize = 120;
+const ACCOUNTS: usize = 91;
 
 /// A release rejects one type of payment, and one payment is truly malformed.
 fn incident() -> Pipeline {
@@ -18,13 +19,13 @@ fn incident() -> Pipeline {
         Answer::Json(422, json!({"code": "UNSUPPORTED_TYPE", "message": "no ledger route for instant payments"}))
     });
     let payment = |number: usize, amount: Value| {
-        let account = format!("account-{}", number % 91);
+        let account = format!("account-{}", number % ACCOUNTS);
         let value =
             json!({"payment_id": format!("pay-{number}"), "type": "instant", "cents": amount, "currency": "EUR"});
-        Record::new(account, value.to_string()).on((number % 91 % 4) as i32)
+        Record::new(account, value.to_string()).on((number % ACCOUNTS % 4) as i32)
     };
     let malformed = Record { key: Some("account-99".into()), ..payment(0, "12,50".into()) };
-    p.with_cases([malformed].into_iter().chain((1..=FAILED).map(|number| payment(number, (number * 3719).into()))))
+    p.with_cases([malformed].into_iter().chain((1..=PAYMENTS).map(|number| payment(number, (number * 3719).into()))))
 }
 
 fn sign_in(p: &Pipeline, name: &str) -> (Browser, String) {
@@ -40,7 +41,7 @@ fn sign_in(p: &Pipeline, name: &str) -> (Browser, String) {
 #[ignore = "needs Chromium and its driver; run it with --include-ignored"]
 fn two_people_work_an_incident_from_overview_to_closure() {
     let p = incident();
-    p.process().visitor("planner").wait_cases(FAILED + 1);
+    p.process().visitor("planner").wait_cases(PAYMENTS + 1);
     let ((planner, home), (approver, _)) = (sign_in(&p, "planner"), sign_in(&p, "approver"));
     planner.sees("UNSUPPORTED_TYPE");
     planner.inspect("overview");
@@ -97,7 +98,7 @@ fn two_people_work_an_incident_from_overview_to_closure() {
     planner.inspect("running");
     planner.press("Stop all replays");
     let paused = p.wait_plan("instant-payments", "paused");
-    assert!(paused["progress"]["delivered"].as_u64() < Some(FAILED as u64), "{paused}");
+    assert!(paused["progress"]["delivered"].as_u64() < Some(ACCOUNTS as u64), "{paused}");
     planner.sees("Done: redrive.stop");
     planner.inspect("plans");
 
@@ -106,12 +107,14 @@ fn two_people_work_an_incident_from_overview_to_closure() {
     approver.sees("Done: redrive.rate");
     approver.press("Resume");
     approver.sees("completed");
-    assert_eq!(p.app.accepted().len(), FAILED + 1);
+    // The held records need no verification, and close as they drain.
+    p.process().visitor("approver").wait_cases(ACCOUNTS + 1);
+    assert_eq!(p.app.accepted().len(), PAYMENTS + 1);
     approver.press("Verify");
     approver.fill("evidence", "the ledger's reconciliation");
     approver.click("//*[@id='send']");
     approver.sees("Done: cases.verify");
-    p.wait_cases(FAILED + 1, "closed");
+    p.wait_cases(PAYMENTS + 1, "closed");
 
     approver.press("Audit");
     approver.sees("to see why it is malformed");
