@@ -166,7 +166,8 @@ impl Tenure<'_> {
             self.is_committing = false;
             self.engine.committed(number, now);
         }
-        while self.inbox.deliver(&mut self.engine, now)? {}
+        // Each directive earns a report, and so a commit. A steady stream of them would keep us from ever leaving.
+        while self.leave_by.is_none_or(|by| now < by) && self.inbox.deliver(&mut self.engine, now)? {}
         Ok(())
     }
 
